@@ -1,7 +1,7 @@
-"""Fast, exact k-means on NumPy or CuPy."""
+"""Fast k-means with exact labels, on NumPy, CuPy, PyTorch or JAX arrays."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING
 
 __version__ = "0.2.0"
 
@@ -21,17 +21,32 @@ _LAZY_IMPORTS = {
     "read_table": "io.tables",
     "read_tags": "io.tags",
 }
-__all__ = [*_LAZY_IMPORTS, "plots"]
 
+if TYPE_CHECKING:  # the same names, for type checkers and editors
+    from . import plots as plots
+    from .analysis import choose_k as choose_k
+    from .analysis import profile as profile
+    from .api.estimator import KMeans as KMeans
+    from .api.fit import kmeans as kmeans
+    from .api.model_file import load as load
+    from .api.result import Clustering as Clustering
+    from .api.seeding import kmeans_plusplus as kmeans_plusplus
+    from .core.callback import Step as Step
+    from .errors import BackendUnavailableError as BackendUnavailableError
+    from .io.shards import read_shards as read_shards
+    from .io.tables import read_table as read_table
+    from .io.tags import read_tags as read_tags
+    from .runtime.backends import available_backends as available_backends
+else:
+    __all__ = [*_LAZY_IMPORTS, "plots"]
 
-def __getattr__(name: str) -> Any:
-    if name == "plots":
-        return import_module(".plots", __name__)
-    if name not in _LAZY_IMPORTS:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f".{_LAZY_IMPORTS[name]}", __name__), name)
-    return globals()[name]
+    def __getattr__(name: str) -> object:
+        if name == "plots":
+            return import_module(".plots", __name__)
+        if name not in _LAZY_IMPORTS:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f".{_LAZY_IMPORTS[name]}", __name__), name)
+        return globals()[name]
 
-
-def __dir__() -> list[str]:
-    return sorted(__all__)
+    def __dir__() -> list[str]:
+        return sorted(__all__)

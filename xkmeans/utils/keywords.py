@@ -1,0 +1,55 @@
+"""Errors for mistyped keyword arguments."""
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, TypeVar
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+# The names that this package, scikit-learn, SciPy, faiss and the command line have for the same parameter.
+_SYNONYMS = (
+    {"k", "ks", "n_clusters", "num_clusters", "ncentroids", "n_components"},
+    {"random_state", "seed", "rng"},
+    {"max_iter", "niter", "n_iter", "iter", "iterations"},
+    {"n_init", "nredo", "nstart", "restarts"},
+    {"n_threads", "n_jobs", "threads", "num_threads"},
+    {"sample_weight", "weight", "weights"},
+    {"metric", "distance", "spherical"},
+    {"backend", "device", "gpu"},
+    {"init", "init_centroids", "minit"},
+    {"tol", "tolerance", "thresh"},
+    {"memory_limit", "memory"},
+    {"size_min", "min_size"},
+    {"size_max", "max_size"},
+    {"delimiter", "sep"},
+    {"sheet", "sheet_name"},
+    {"missing", "na_values"},
+    {"columns", "usecols"},
+)
+
+
+def suggest_keywords(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """Decorate `function` so that the TypeError for an unknown keyword names the nearest parameter."""
+    names = [name for name in inspect.signature(function).parameters if name not in ("self", "cls")]
+    name_set = frozenset(names)
+    function_name = function.__qualname__.removesuffix(".__init__")
+
+    @functools.wraps(function)
+    def check_keywords(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        for keyword in kwargs:
+            if keyword not in name_set:
+                advice = _suggest_name(keyword, names)
+                raise TypeError(f"{function_name}() got an unexpected keyword argument {keyword!r}. {advice}")
+        return function(*args, **kwargs)
+
+    return check_keywords
+
+
+def _suggest_name(keyword: str, names: Sequence[str]) -> str:
+    from difflib import get_close_matches
+
+    matches = [name for group in _SYNONYMS if keyword in group for name in names if name in group]
+    matches += get_close_matches(keyword, names)
+    return f"Did you mean {matches[0]!r}?" if matches else f"Its parameters are {', '.join(names)}."
