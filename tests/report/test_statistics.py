@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from xkmeans.api.inputs import LabeledBatch
+from xkmeans.pipeline.inputs import LabeledBatch
 from xkmeans.report.statistics import LabelStatistics, RowSelection
 from xkmeans.report.tables import format_number_column
 

@@ -2,7 +2,6 @@
 
 import os
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -20,6 +19,7 @@ from ..runtime.kernel_selection import get_small_predictor
 from ..runtime.options import Resources, check_choice, check_positive_integer
 from ..runtime.validation import as_centers, as_matrix, as_source, as_weights, is_prepared
 from ..sources import DataSource
+from ..utils.caching import cached_property
 from ..utils.text import parse_bytes
 from .model_input import expand_rows, get_feature_names, match_input, select_usable_weights, takes_raw_numbers
 from .size_limits import bind_fitted_labels

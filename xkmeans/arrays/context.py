@@ -2,13 +2,13 @@
 
 import sys
 from dataclasses import dataclass
-from functools import cached_property
 from importlib import import_module
 from typing import Any, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
 
+from ..utils.caching import cached_property
 from . import numpy_namespace
 
 # The Array API has no static types that cover every library.

@@ -39,8 +39,8 @@ def run_compare(
 ) -> None:
     """Run the same fit on each backend and kernel set: time, inertia and agreement."""
     from ..analysis import agreement
-    from ..api.inputs import TableInput
     from ..arrays import to_host
+    from ..pipeline.inputs import TableInput
 
     statuses = _select_backends(backend)
     dataset = inputs.read_dataset(inputs.find_input_files(input_params.data), input_params, fit_params.metric)

@@ -23,7 +23,7 @@ from .params import (
 )
 
 if TYPE_CHECKING:
-    from ..api.inputs import PipelineInput
+    from ..pipeline.inputs import PipelineInput
     from ..report import Run
 
 # Values × clusters above which a fit lasts long enough to need a progress bar.

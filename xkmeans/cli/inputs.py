@@ -16,11 +16,11 @@ from .params import InputParams, ReadParams, StreamingParams
 if TYPE_CHECKING:
     import numpy as np
 
-    from ..api.inputs import PipelineInput
     from ..api.result import Clustering
-    from ..api.streaming import StreamingConfig
     from ..io.shards import Shards
     from ..io.tables import Dataset
+    from ..pipeline.inputs import PipelineInput
+    from ..pipeline.shards import StreamingConfig
 
 # The peak memory of reading data whole and fitting it, as a multiple of its size.
 _IN_MEMORY_SIZE_FACTOR = 10
@@ -46,8 +46,8 @@ def find_input_files(patterns: Sequence[Path]) -> list[Path]:
 def open_fit_input(
     params: InputParams, streaming: StreamingParams, metric: str | None, checkpoint_directory: Path | None
 ) -> "PipelineInput":
-    from ..api.inputs import TableInput
-    from ..api.streaming import ShardInput
+    from ..pipeline.inputs import TableInput
+    from ..pipeline.shards import ShardInput
 
     paths = find_input_files(params.data)
     table = params.table
@@ -95,9 +95,9 @@ def open_predict_input(
     streaming: StreamingParams,
     checkpoint_directory: Path,
 ) -> "PipelineInput":
-    from ..api.inputs import TableInput
     from ..api.model_input import get_model_columns, read_table_for_model, takes_raw_numbers
-    from ..api.streaming import ShardInput
+    from ..pipeline.inputs import TableInput
+    from ..pipeline.shards import ShardInput
 
     table_flags = reading.get_changed_flags()
     if not takes_raw_numbers(model.preparation):
@@ -235,7 +235,7 @@ def _make_streaming_config(
     shards: "Shards", streaming: StreamingParams, checkpoint_directory: Path | None
 ) -> "StreamingConfig | None":
     """None if the shards are to be loaded."""
-    from ..api.streaming import StreamingConfig
+    from ..pipeline.shards import StreamingConfig
     from ..runtime.validation import MAX_IN_MEMORY_BYTES
 
     # Only the command and the files decide, never the free memory, because the result depends on it.

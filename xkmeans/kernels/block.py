@@ -8,7 +8,6 @@ data and its arguments: packed rows and bounds are caches that change only the t
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 from ..arrays import (
@@ -21,6 +20,7 @@ from ..arrays import (
     take_rows,
 )
 from ..metrics import Metric, compute_inverse_norms
+from ..utils.caching import cached_property
 from .center_groups import CenterGroups
 from .medians import compute_cluster_medians
 from .merging import MergeCandidates, find_merge_partners

@@ -1,7 +1,6 @@
 """What each cluster is: a segment of a table, a set of tags or a topic of vectors."""
 
 from dataclasses import asdict, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
@@ -10,10 +9,11 @@ from .. import analysis
 from ..analysis.inputs import compute_assignment, get_feature_matrix
 from ..analysis.stability import MAX_SAMPLE_ROWS, MAX_STABILITY_K
 from ..analysis.topics import MAX_TOPICS
-from ..api.inputs import Assignment, PipelineInput
 from ..api.model_input import get_model_columns
 from ..api.result import Clustering
 from ..io.columns import is_id_name
+from ..pipeline.inputs import Assignment, PipelineInput
+from ..utils.caching import cached_property
 from .statistics import LabelStatistics, RowSelection, compute_label_statistics
 
 if TYPE_CHECKING:

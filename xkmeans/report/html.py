@@ -10,8 +10,8 @@ import numpy as np
 
 from ..analysis.features import format_column_name, get_column_values
 from ..analysis.stability import MAX_STABILITY_K, STABLE_THRESHOLD, UNSTABLE_THRESHOLD
-from ..api.inputs import TableInput
 from ..io.columns import is_id_name
+from ..pipeline.inputs import TableInput
 from . import formatting, tables
 from .figures import uses_topic_map
 from .summary import Run

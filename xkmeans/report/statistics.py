@@ -6,7 +6,7 @@ import numpy as np
 
 from ..analysis import find_central_rows
 from ..analysis.sampling import create_generator
-from ..api.inputs import Assignment, LabeledBatch, PipelineInput
+from ..pipeline.inputs import Assignment, LabeledBatch, PipelineInput
 from ..utils.text import truncate_end
 
 if TYPE_CHECKING:

@@ -1,7 +1,6 @@
 """The results of one fit, and the summaries of `fit` and `predict`."""
 
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -9,12 +8,13 @@ import numpy as np
 from .. import __version__, analysis
 from ..analysis.categories import MAX_PROFILE_PAIRS, select_significant_lifts
 from ..analysis.inputs import get_clustering
-from ..api.inputs import Assignment, PipelineInput, TableInput
 from ..api.model_input import match_without_reading, read_table_for_model, takes_raw_numbers
 from ..api.result import Clustering
-from ..api.streaming import ShardInput, StreamingConfig
 from ..arrays import to_host
 from ..io.shards import Shards
+from ..pipeline.inputs import Assignment, PipelineInput, TableInput
+from ..pipeline.shards import ShardInput, StreamingConfig
+from ..utils.caching import cached_property
 from .descriptions import MAX_READABLE_DIMENSIONS, ClusterDescriber, load_analysis_rows
 from .statistics import LabelStatistics, compute_label_statistics
 

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, TextIO
 
 import numpy as np
 
-from ..api.inputs import PipelineInput
 from ..api.model_input import takes_raw_numbers
 from ..arrays import generate_slices
 from ..io.columns import make_unique_name
 from ..io.output_directory import OutputDirectory, open_output_directory
 from ..io.paths import PathLike
 from ..io.shards.labels import escape_formula
+from ..pipeline.inputs import PipelineInput
 from .figures import draw_figures, list_figure_names
 from .summary import Run, Summary
 

@@ -6,7 +6,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -23,6 +23,7 @@ from ..io.shards import Shards
 from ..kernels.cache import CachedBlock
 from ..kernels.reductions import Reduction
 from ..kernels.row_operations import RowOperation
+from ..utils.caching import cached_property
 from ..utils.progress import track_pass_progress
 from .budget import (
     CACHED_CENTER_COPIES,

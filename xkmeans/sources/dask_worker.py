@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +12,7 @@ from ..arrays.nested import move_nested
 from ..kernels.block import Block, BlockConfig
 from ..kernels.cache import CachedBlock
 from ..kernels.row_operations import RowOperation
+from ..utils.caching import cached_property
 from .budget import CACHE_COPIES
 from .fused_pass import FusedPass, Results
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...utils.caching import cached_property
 from ..cell_types import is_numeric_type
 
 _MISSING_SPELLINGS = (

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
 from ...arrays import Array, to_host
+from ...utils.caching import cached_property
 from ...utils.text import format_count, format_list
 from ..columns import are_positional_names
 from ..limits import check_memory

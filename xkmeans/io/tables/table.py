@@ -2,13 +2,13 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow.compute as pc
 
+from ...utils.caching import cached_property
 from .categorical_feature import CategoricalColumn, read_categories
 from .dataset import Dataset
 from .features import TEXT, WITH_UNIT, choose_features

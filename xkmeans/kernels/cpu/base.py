@@ -1,11 +1,11 @@
 """What the compiled kernels for dense and for sparse rows have in common."""
 
 from collections.abc import Callable, Iterable
-from functools import cached_property
 
 import numpy as np
 
 from ...arrays import generate_slices
+from ...utils.caching import cached_property
 from ...utils.threads import get_thread_count
 from ..block import Block
 from ..statistics import ClusterStatistics

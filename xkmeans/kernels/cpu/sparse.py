@@ -1,10 +1,10 @@
 """The compiled kernels for sparse rows."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from ...utils.caching import cached_property
 from ..normalization import compute_scale
 from ..portable.dense import AMBIGUOUS
 from ..portable.sparse import SparseBlock

@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from functools import cached_property
 from weakref import proxy
 
 from triton import cdiv
 
 from ...arrays import Array, DType, generate_slices, get_array_context
+from ...utils.caching import cached_property
 from ..block import BlockConfig
 from ..center_groups import CenterGroups
 from ..portable.dense import PortableBlock

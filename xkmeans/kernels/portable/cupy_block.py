@@ -4,10 +4,10 @@ This needs assignment by index, which the Array API lacks, and which CuPy has as
 """
 
 import os
-from functools import cached_property
 from typing import NamedTuple
 
 from ...arrays import Array, generate_slices
+from ...utils.caching import cached_property
 from ..statistics import ClusterStatistics
 from ..ties import TF32_ERROR
 from .dense import AMBIGUOUS, PortableBlock

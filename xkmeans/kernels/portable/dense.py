@@ -1,12 +1,12 @@
 """The reference kernels, in the Array API alone: ‖x‖² − 2x·c + ‖c‖² in blocks."""
 
 from collections.abc import Callable
-from functools import cached_property
 from weakref import proxy
 
 import numpy as np
 
 from ...arrays import Array, DType, assign_masked, generate_slices, take_rows
+from ...utils.caching import cached_property
 from ..block import Block, TopCenters
 from ..center_groups import CenterGroups
 from ..normalization import compute_scale, estimate_origin

@@ -1,8 +1,7 @@
 """Sums by label as one-hot products, since the Array API has no scatter-add."""
 
-from functools import cached_property
-
 from ...arrays import Array, generate_slices, take_rows, to_host
+from ...utils.caching import cached_property
 from ..block import Block
 from ..label_sort import sort_by_label
 from ..statistics import ClusterStatistics

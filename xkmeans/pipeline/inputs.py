@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 
+from ..api.fit import kmeans
+from ..api.result import Clustering
 from ..arrays import Array, is_sparse, to_host
 from ..runtime.validation import as_matrix
-from .fit import kmeans
-from .result import Clustering
 
 if TYPE_CHECKING:
     import pandas as pd

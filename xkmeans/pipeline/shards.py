@@ -3,12 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..api.fit import execute_fit, prepare_fit
+from ..api.model_input import get_preparation
+from ..api.result import Clustering, map_source_rows
+from ..api.size_limits import bind_fitted_labels
 from ..arrays import to_host
 from ..io.columns import make_column_names
 from ..io.shards import Shards
@@ -26,14 +30,11 @@ from ..runtime.job import Job, plan_budget
 from ..runtime.resume import attach_checkpoint, attach_labeling_checkpoint
 from ..runtime.validation import as_source
 from ..sources.budget import FIT_BYTES_PER_ROW, FIT_COPIES, MemoryBudget
+from ..utils.caching import cached_property
 from ..utils.progress import can_show_progress, show_progress_bar
 from ..utils.sampling import draw_row_indices
 from ..utils.text import format_count
-from .fit import execute_fit, prepare_fit
 from .inputs import Assignment, LabeledBatch, PipelineInput
-from .model_input import get_preparation
-from .result import Clustering, map_source_rows
-from .size_limits import bind_fitted_labels
 
 if TYPE_CHECKING:
     import pyarrow as pa
