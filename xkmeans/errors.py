@@ -1,5 +1,7 @@
 """The exceptions and warnings that callers can catch."""
 
+import sys
+import warnings
 from typing import NamedTuple
 
 _MAX_SUMMARY_LENGTH = 300  # compiler errors can run to pages
@@ -19,6 +21,16 @@ class Availability(NamedTuple):
 def summarize_error(error: Exception) -> str:
     """The start of another library's error message, on one line."""
     return " ".join(str(error).split())[:_MAX_SUMMARY_LENGTH] or type(error).__name__
+
+
+def warn_caller(message: str, category: type[Warning]) -> None:
+    """Issue a warning that is attributed to the innermost caller outside this package."""
+    frame = sys._getframe()
+    stack_level = 1
+    while frame.f_back is not None and frame.f_globals.get("__name__", "").startswith("xkmeans."):
+        frame = frame.f_back
+        stack_level += 1
+    warnings.warn(message, category, stacklevel=stack_level)
 
 
 class BackendUnavailableError(RuntimeError):

@@ -11,6 +11,7 @@ import typer
 
 from .. import __version__
 from ..errors import BackendUnavailableError
+from ..utils.keywords import use_flag_names
 from . import terminal
 from .backends import run_backends
 from .compare import run_compare
@@ -56,7 +57,7 @@ def main(arguments: list[str] | None = None) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), use_flag_names():
         # The plots warn once about a missing font; Matplotlib would warn for each glyph.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         warnings.showwarning = lambda message, *args, **kwargs: terminal.print_diagnostic(

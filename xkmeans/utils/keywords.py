@@ -1,8 +1,9 @@
-"""Errors for mistyped keyword arguments."""
+"""The names of options in messages: suggestions for mistyped keywords, and flags for the commands."""
 
 import functools
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
 
 Parameters = ParamSpec("Parameters")
@@ -28,6 +29,36 @@ _SYNONYMS = (
     {"missing", "na_values"},
     {"columns", "usecols"},
 )
+_RENAMED_FLAGS = {
+    "sample_weight": "weight",
+    "memory_limit": "memory",
+    "compute_labels": "labels",
+    "ids": "id",
+}
+
+_uses_flags = False  # not a context variable, because reader threads format messages too
+
+
+@contextmanager
+def use_flag_names() -> Iterator[None]:
+    """Make `format_option` return command-line flags."""
+    global _uses_flags
+    _uses_flags = True
+    try:
+        yield
+    finally:
+        _uses_flags = False
+
+
+def format_option(keyword: str, value: object = None) -> str:
+    """An option as the caller writes it: `scale='none'` in Python, and `--scale none` in a command."""
+    if not _uses_flags:
+        return f"{keyword}=" if value is None else f"{keyword}={value!r}"
+    name = _RENAMED_FLAGS.get(keyword, keyword).replace("_", "-")
+    if value is None or isinstance(value, bool):
+        return f"--no-{name}" if value is False else f"--{name}"
+    text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    return f"--{name}={text}" if text.startswith("-") else f"--{name} {text}"
 
 
 def suggest_keywords(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
