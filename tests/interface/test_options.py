@@ -1,7 +1,11 @@
+import inspect
+from functools import partial
+
 import numpy as np
 import pytest
 
 from xkmeans import Clustering, KMeans, kmeans
+from xkmeans.runtime.options import Options, Resources
 
 from ..reference import assert_exact, make_blobs
 
@@ -42,9 +46,35 @@ def test_function_and_estimator_raise_the_same_error(options, message):
             fit()
 
 
-def test_unknown_option_error_lists_the_valid_options():
-    with pytest.raises(TypeError, match=r"'seed'.*random_state"):
-        kmeans(X, 3, seed=1)
+@pytest.mark.parametrize("function", [partial(kmeans, X, 3), KMeans])
+@pytest.mark.parametrize(
+    ("keyword", "advice"),
+    [
+        ("max_iters", "Did you mean 'max_iter'"),
+        ("seed", "Did you mean 'random_state'"),
+        ("niter", "Did you mean 'max_iter'"),
+        ("nredo", "Did you mean 'n_init'"),
+        ("n_jobs", "Did you mean 'n_threads'"),
+        ("xyzzy", "Its parameters are .*random_state"),
+    ],
+)
+def test_unknown_option_gets_the_nearest_name(function, keyword, advice):
+    with pytest.raises(TypeError, match=f"'{keyword}'. {advice}"):
+        function(**{keyword: 1})
+
+
+def test_each_interface_names_its_own_keyword_for_the_cluster_count():
+    with pytest.raises(TypeError, match="Did you mean 'k'"):
+        kmeans(X, n_clusters=3)
+    with pytest.raises(TypeError, match="Did you mean 'n_clusters'"):
+        KMeans(k=3)
+
+
+def test_function_and_estimator_have_the_defaults_of_the_option_classes():
+    expected = vars(Options()) | vars(Resources())
+    assert {name: inspect.signature(kmeans).parameters[name].default for name in expected} == expected
+    del expected["start"]
+    assert KMeans().get_params().items() >= (expected | {"metric": "euclidean"}).items()
 
 
 @pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])

@@ -1,10 +1,9 @@
 """`KMeans`: the scikit-learn interface, as a thin layer over `kmeans()` and its result."""
 
 import os
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,11 +15,13 @@ from sklearn.utils.validation import validate_data
 from ..arrays import Array
 from ..core.callback import Step
 from ..core.incremental import IncrementalState
-from ..errors import FewDistinctRowsWarning
+from ..errors import FewDistinctRowsWarning, warn_caller
 from ..io.shards import is_stored
+from ..runtime.executor import execute_job
 from ..runtime.frames import is_frame
 from ..runtime.options import Init, Resources, Seed
-from .fit import fit_model, prepare_fit
+from ..utils.keywords import suggest_keywords
+from .fit import build_clustering, open_fit, prepare_fit, solve_request
 from .model_input import align_columns, get_feature_names
 from .partial_fit import fit_batch, restore_state
 from .result import Clustering, replace_centers
@@ -65,6 +66,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     _minibatch_state: IncrementalState | None = None
 
+    @suggest_keywords
     def __init__(
         self,
         n_clusters: int = 8,
@@ -112,11 +114,12 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
     def fit(self, X: object, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         _reject_batch(X)
-        request = prepare_fit(X, self.n_clusters, sample_weight, self._get_options())
+        request = prepare_fit(X, self.n_clusters, sample_weight, vars(self))
         if request.options.run_count > 1 and not (isinstance(self.init, str) or callable(self.init)):
             message = f"init gives the centres, so there is one run in place of n_init={self.n_init}."
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-        self._store_result(fit_model(replace(request, empty_cluster_warning=EmptyClusterWarning)))
+            warn_caller(message, RuntimeWarning)
+        with open_fit(replace(request, empty_cluster_warning=EmptyClusterWarning)) as request:
+            self._store_result(build_clustering(request, execute_job(request.job, solve_request, request)))
         self._store_feature_names(X)
         self._minibatch_state = None
         return self
@@ -132,7 +135,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
                 state = restore_state(previous)
             X = align_columns(X, previous.feature_names)
         result, self._minibatch_state = fit_batch(
-            X, self.n_clusters, sample_weight, self._get_options(), state, batch_count
+            X, self.n_clusters, sample_weight, vars(self), state, batch_count
         )
         if previous is None:
             self._store_feature_names(X)
@@ -173,9 +176,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     def _n_features_out(self) -> int:
         return self.cluster_centers_.shape[0]
 
-    def _get_options(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _OPTION_NAMES}
-
     def _store_result(self, result: Clustering) -> None:
         self.result_ = result
         self.n_features_in_ = result.centers.shape[1]
@@ -213,9 +213,6 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if resources == tuple(vars(result.resources).values()):
             return result
         return replace(result, resources=Resources(*resources))
-
-
-_OPTION_NAMES = [name for name in KMeans().get_params() if name not in ("n_clusters", "copy_x")]
 
 
 def _reject_batch(X: object) -> None:

@@ -1,11 +1,11 @@
 """`kmeans()`: validate the arguments, run the core on a data source, and build the result."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,38 +15,32 @@ from ..core.callback import CallbackDispatcher, Step
 from ..core.size_limits.limits import SizeLimits
 from ..core.solve import Solution, solve_kmeans
 from ..core.strategy import FitConfig
-from ..errors import FewDistinctRowsWarning
+from ..errors import FewDistinctRowsWarning, warn_caller
+from ..io.paths import PathLike
 from ..io.shards import Shards
 from ..kernels.row_operations import RowOperation
 from ..metrics import METRICS
 from ..runtime.executor import execute_job
-from ..runtime.job import Job, JobResult, Value
-from ..runtime.options import Options, Resources, check_positive_integer, convert_limit
+from ..runtime.job import Job, JobResult
+from ..runtime.options import Init, Options, Resources, Seed, as_positive_integer, convert_limit
 from ..runtime.resume import attach_checkpoint
-from ..runtime.validation import InputData, as_centers, as_source, as_weights, is_prepared
+from ..runtime.validation import as_centers, as_source, as_weights, is_prepared, warn_of_image
 from ..sources import DataSource, InMemorySource
 from ..sources.base import NO_DIRECTION_MESSAGE
+from ..utils.keywords import suggest_keywords
 from ..utils.progress import show_progress_bar
-from ..utils.text import format_count, parse_bytes
+from ..utils.text import format_count, format_list, parse_bytes
 from .model_input import (
     expand_rows,
     get_feature_names,
     get_input_paths,
     get_preparation,
+    match_centers,
     select_usable_weights,
 )
 from .result import Clustering
-from .seeding import call_init_function
 from .size_limits import validate_size_limits
 
-if TYPE_CHECKING:
-    from ..io.preprocessors import Preprocessor
-
-StepCallback = Callable[[Step], object]
-
-_RESOURCE_NAMES = [field.name for field in fields(Resources)]
-_OPTION_NAMES = [field.name for field in fields(Options)]
-_KEYWORDS = _OPTION_NAMES + _RESOURCE_NAMES
 _PHASE_DESCRIPTIONS = {
     "seeding": "Seeded",
     "search": "Moving centres",
@@ -55,118 +49,191 @@ _PHASE_DESCRIPTIONS = {
 }
 
 
+@suggest_keywords
+def kmeans(
+    X: object,
+    k: int,
+    *,
+    sample_weight: ArrayLike | None = None,
+    metric: str | None = None,
+    init: Init = "auto",
+    start: ArrayLike | None = None,
+    algorithm: str = "auto",
+    n_init: int | str = "auto",
+    max_iter: int = 300,
+    tol: float = 1e-4,
+    random_state: Seed = None,
+    size_min: ArrayLike | None = None,
+    size_max: ArrayLike | None = None,
+    compute_labels: bool = True,
+    callback: Callable[[Step], object] | None = None,
+    verbose: bool = False,
+    backend: str = "auto",
+    kernels: str = "auto",
+    n_threads: int | None = None,
+    memory_limit: int | str | None = None,
+    checkpoint: PathLike | None = None,
+    resume: bool = False,
+) -> Clustering:
+    """Cluster the rows of `X` into `k` clusters.
+
+    Parameters
+    ----------
+    X : array (n, d) or (b, n, d), data frame, sparse matrix, table, tag set, or paths
+        The rows. A 3-D array is a batch of b independent problems. Paths, the result of `read_shards`,
+        and HDF5 and Zarr arrays are streamed. A Dask array stays on its workers.
+    k : int
+        The number of clusters.
+    sample_weight : array (n,) or (b, n), default=None
+        The weight of each row. None uses a table's weight column, or else 1.
+    metric : {"euclidean", "cosine", "manhattan"}, default=None
+        None means "cosine" for tag sets, and "euclidean" for other input.
+    init : {"auto", "k-means++", "random"}, array (k, d), data frame or callable, default="auto"
+        The seeding method, or the initial centres of plain Lloyd. A data frame is in the original units
+        of `X`, and its columns are matched by name. A callable ``init(X, k, random_state)`` returns the
+        centres of one run.
+    start : array (m, d) or data frame, default=None
+        At most k centres, which are extended to k and improved. The result is never worse than they are.
+    algorithm : {"auto", "lloyd"}, default="auto"
+        "auto" searches for the lowest inertia. "lloyd" is the textbook iteration.
+    n_init : int or "auto", default="auto"
+        The number of runs, of which the best is kept. "auto" is one.
+    max_iter : int, default=300
+        The maximum number of centre updates in a run of Lloyd's iteration.
+    tol : float, default=1e-4
+        Stop when the summed squared shift of the centres is at most `tol` × the mean column variance. On
+        large data, "auto" also stops when an update lowers the inertia by a fraction of the order of
+        `tol`. With 0, stop when no label changes.
+    random_state : int, Generator or RandomState, default=None
+        The seed. The same integer gives the same result.
+    size_min, size_max : int or array (k,), default=None
+        The minimum and maximum number of rows in each cluster.
+    compute_labels : bool, default=True
+        False skips the last exact pass. The result's `labels`, `inertia` and `weights` are then None.
+    callback : callable, default=None
+        Called with a `Step` after the seeding and after each step. A true result ends the fit.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+    backend : {"auto", "numpy", "cupy", "torch", "jax"}, default="auto"
+        The array library that runs the fit.
+    kernels : {"auto", "portable", "cpu", "cuda"}, default="auto"
+        The implementation of the operations over rows.
+    n_threads : int, default=None
+        The maximum number of CPU threads. None uses every core that the process is allowed.
+    memory_limit : int or str, default=None
+        The memory limit for streamed input, in bytes or as a size such as "2GB".
+    checkpoint : path, default=None
+        A directory in which the fit records its progress.
+    resume : bool, default=False
+        Continue from `checkpoint`.
+
+    Returns
+    -------
+    Clustering
+        The centres, the labels and the inertia, as the type of array that `X` is.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans
+    >>> result = kmeans([[0, 0], [0, 2], [0, 4], [9, 0], [9, 2]], 2, random_state=0)
+    >>> result.centers.tolist()
+    [[0.0, 2.0], [9.0, 1.0]]
+    >>> result.labels.tolist(), result.inertia
+    ([0, 0, 0, 1, 1], 10.0)
+    """
+    with open_fit(prepare_fit(X, k, sample_weight, keywords=locals())) as request:
+        return build_clustering(request, execute_job(request.job, solve_request, request))
+
+
 @dataclass(frozen=True)
 class FitRequest:
-    """The validated arguments of a fit, and what the model will record of the input."""
+    """The validated arguments of a fit."""
 
     job: Job
     options: Options
-    preparation: "Preprocessor | None" = None
-    feature_names: tuple[str, ...] | None = None
-    input_paths: tuple[Path, ...] = ()
-    usable: np.ndarray | None = None  # for shards with missing vectors: the file rows that `job` holds
-    size_limits: SizeLimits | None = None
-    empty_cluster_warning: type[Warning] = FewDistinctRowsWarning
+    input_fields: dict[str, Any]  # the fields of `Clustering` that describe the input's columns and files
+    usable: np.ndarray | None  # for shards with missing vectors: the mask of the file rows that `job` holds
+    size_limits: SizeLimits | None
+    seed: int = 0  # set by `open_fit`
+    empty_cluster_warning: type[Warning] | None = FewDistinctRowsWarning
 
 
-def kmeans(X: object, k: int, *, sample_weight: ArrayLike | None = None, **options: Any) -> Clustering:
-    """Cluster the rows of `X` into `k` clusters.
-
-    `X` is an array (n, d), a data frame, a sparse matrix, the result of `read_table` or `read_tags`, or a
-    batch (b, n, d) of independent matrices. Paths, `read_shards`, HDF5 and Zarr arrays are streamed, and a
-    Dask array stays on its workers. The options are those of `KMeans`, and `start`: at most k centres that
-    are extended to k and then improved.
-    """
-    return fit_model(prepare_fit(X, k, sample_weight, options))
-
-
-def fit_model(request: FitRequest) -> Clustering:
-    with attach_checkpoint(request.job, request.options) as (job, seed):
-        if job is not request.job:
-            request = replace(request, job=job)
-        return execute_fit(request, seed)[0]
-
-
-def prepare_fit(X: object, k: int, sample_weight: ArrayLike | None, keywords: dict[str, Any]) -> FitRequest:
-    if unknown_names := [name for name in keywords if name not in _KEYWORDS]:
-        known_names = ", ".join(_KEYWORDS)
-        raise TypeError(f"Unknown option {unknown_names[0]!r}. The options are {known_names}.")
-    check_positive_integer("k (n_clusters)", k)
-    options = Options(**{name: keywords[name] for name in _OPTION_NAMES if name in keywords})
-    resources = Resources(**{name: keywords[name] for name in _RESOURCE_NAMES if name in keywords})
+def prepare_fit(
+    X: object, k: int, sample_weight: ArrayLike | None, keywords: Mapping[str, Any]
+) -> FitRequest:
+    """Validate the arguments. `keywords` holds any fields of `Options` and `Resources`."""
+    k = as_positive_integer("k (n_clusters)", k)
+    options = Options(**_select_fields(Options, keywords))
+    resources = Resources(**_select_fields(Resources, keywords))
     rows = X
     if is_prepared(X):
         rows = X.matrix
         sample_weight = X.weights if sample_weight is None else sample_weight
     matrix = as_source(rows, parse_bytes(resources.memory_limit))
+    warn_of_image(matrix)
     usable = None
     if isinstance(matrix.data, Shards):
         X = matrix.data
         usable = X.get_usable_mask()
     preparation = get_preparation(X)
+    options = replace(options, init=match_centers(options.init, X), start=match_centers(options.start, X))
     metric = METRICS[options.metric or getattr(preparation, "metric", None) or "euclidean"]
     weights = as_weights(select_usable_weights(sample_weight, usable), matrix)
-    job = Job(matrix, weights, int(k), metric, resources, is_iterative=True)
-    size_limits = validate_size_limits(job, options)
-    return FitRequest(
-        job, options, preparation, get_feature_names(X), get_input_paths(X), usable, size_limits
-    )
+    job = Job(matrix, weights, k, metric, resources, is_iterative=True)
+    input_fields = {
+        "preparation": preparation,
+        "feature_names": get_feature_names(X),
+        "input_paths": get_input_paths(X),
+    }
+    return FitRequest(job, options, input_fields, usable, validate_size_limits(job, options))
 
 
-def execute_fit(
-    request: FitRequest, seed: int, row_operations: Sequence[RowOperation] = ()
-) -> tuple[Clustering, list[Array]]:
-    """The model, and the output of each of `row_operations` from the labelling pass."""
-    job = request.job
-    options = request.options
-    with show_progress_bar("Seeding") if options.verbose else nullcontext() as set_description:
-        callback = _make_callback(job.matrix, options, set_description)
-        job_result = execute_job(job, _fit_source, request, seed, callback, row_operations)
-    solution = job_result.value
-    if request.size_limits is None:
-        _warn_of_empty_clusters(
-            to_host(solution.result.weights), job.metric.unit_length, request.empty_cluster_warning
-        )
-    row_outputs = [job.matrix.convert_output(output) for output in solution.row_outputs]
-    return build_clustering(request, solution, job_result), row_outputs
+@contextmanager
+def open_fit(request: FitRequest) -> Iterator[FitRequest]:
+    """Yield `request` with its seed and its checkpoint, which is removed if the block succeeds."""
+    with attach_checkpoint(request.job, request.options) as (job, seed):
+        yield replace(request, job=job, seed=seed)
 
 
-def _fit_source(
-    source: DataSource,
-    request: FitRequest,
-    seed: int,
-    callback: StepCallback | None,
-    row_operations: Sequence[RowOperation],
+def solve_request(
+    source: DataSource, request: FitRequest, row_operations: Sequence[RowOperation] = ()
 ) -> Solution:
+    """Run the core. `row_operations` are computed in the same pass as the labels."""
     options = request.options
-    callbacks = CallbackDispatcher(callback)
-
-    def solve_from_seed(run_seed: int) -> Solution:
-        config = make_fit_config(source, request.job, options, run_seed)
-        if request.size_limits is None:
-            return solve_kmeans(source, config, callbacks, row_operations)
+    solve: Any = solve_kmeans
+    if request.size_limits is not None:
         from ..core.size_limits.fit import solve_with_limits  # imports SciPy's graph algorithms
 
-        return solve_with_limits(source, config, request.size_limits, callbacks, row_operations)
+        def solve(source: DataSource, config: FitConfig, *arguments: Any) -> Solution:
+            return solve_with_limits(source, config, request.size_limits, *arguments)  # type: ignore[arg-type]
 
-    best = solve_from_seed(seed)
-    if callable(options.init) and options.compute_labels:  # each call of the function starts one run
-        while not callbacks.stopped and callbacks.run + 1 < options.run_count:
+    with _open_callbacks(request) as callbacks:
+        best = solve(source, make_fit_config(source, request), callbacks, row_operations)
+        while callable(options.init) and not callbacks.stopped and callbacks.run + 1 < options.run_count:
+            from ..kernels.reductions import INERTIA
+
             callbacks.run += 1
             source.reset_bounds()
-            solution = solve_from_seed(seed + callbacks.run)
-            best = min(best, solution, key=lambda candidate: to_host(candidate.inertia).item())
+            config = make_fit_config(source, replace(request, seed=request.seed + callbacks.run))
+            solutions = [best, solve(source, config, callbacks, row_operations)]
+            inertias = [
+                source.reduce_rows(INERTIA, each.result.centers) if each.inertia is None else each.inertia
+                for each in solutions
+            ]
+            best = solutions[to_host(inertias[1]).item() < to_host(inertias[0]).item()]
     return best
 
 
-def make_fit_config(source: DataSource, job: Job, options: Options, seed: int) -> FitConfig:
+def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
     """Check the options against the rows, and move any given centers to the rows' backend."""
+    job = request.job
+    options = request.options
     k = job.k
     batch_size, row_count, _ = source.shape
     if k > row_count:
         raise ValueError(f"Cannot make {k} clusters from {row_count} rows (n_samples={row_count}).")
     _check_some_row_has_direction(source)
-    init = call_init_function(options.init, job, seed) if callable(options.init) else options.init
+    init = _call_init_function(options.init, job, request.seed) if callable(options.init) else options.init
     if not isinstance(init, str):
         init = as_centers(init, "init", source.shape, source.metric, source.context, source.dtype)
         if init.shape[1] != k:
@@ -182,26 +249,21 @@ def make_fit_config(source: DataSource, job: Job, options: Options, seed: int) -
         start=start,
         searches=options.algorithm != "lloyd" and batch_size == 1,
         n_init=options.run_count,
-        max_iter=int(options.max_iter),
+        max_iter=options.max_iter,
         tol=float(options.tol),
-        seed=seed,
+        seed=request.seed,
         checkpoint=job.checkpoint,
-        compute_labels=bool(options.compute_labels),
+        compute_labels=options.compute_labels,
     )
 
 
-def _check_some_row_has_direction(source: DataSource) -> None:
-    """Under cosine, rows of zeros get weight 0. The weights are read from the device only in that case."""
-    if not (source.metric.unit_length and isinstance(source, InMemorySource)):
-        return
-    weights = source.get_host_weights() if source.block.norm_range.has_zero_rows else None
-    if weights is not None and not weights.any(axis=1).all():
-        raise ValueError(NO_DIRECTION_MESSAGE)
-
-
-def build_clustering(request: FitRequest, solution: Solution, job_result: JobResult[Value]) -> Clustering:
+def build_clustering(request: FitRequest, job_result: JobResult[Solution]) -> Clustering:
+    """The solution as the input's type of array."""
     matrix = request.job.matrix
+    solution = job_result.value
     result = solution.result
+    if request.size_limits is None and request.empty_cluster_warning is not None:
+        _warn_of_empty_clusters(request.job, to_host(result.weights), request.empty_cluster_warning)
 
     def convert_scalar(values: np.ndarray) -> float | Array:
         return matrix.convert_output(values) if matrix.batched else values.item()
@@ -222,43 +284,62 @@ def build_clustering(request: FitRequest, solution: Solution, job_result: JobRes
         kernels=job_result.kernels,
         notes=job_result.notes,
         metric=request.job.metric.name,
-        preparation=request.preparation,
-        feature_names=request.feature_names,
-        input_paths=request.input_paths,
         resources=request.job.resources,
         size_min=convert_limit(request.options.size_min),
         size_max=convert_limit(request.options.size_max),
+        **request.input_fields,
     )
 
 
-def _make_callback(
-    matrix: InputData, options: Options, set_description: Callable[[str], None] | None
-) -> StepCallback | None:
-    """One callback for the core. The user's gets a copy of the centers, in the input's array type."""
-    if options.callback is None and set_description is None:
-        return None
-
-    def report_step(step: Step) -> object:
-        if set_description is not None:
-            set_description(_describe_step(step, options.run_count))
-        if options.callback is None:
-            return None
-        centers_copy = step.centers + 0.0
-        return options.callback(replace(step, centers=matrix.convert_output(centers_copy)))
-
-    return report_step
+def _select_fields(data_class: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    return {field.name: keywords[field.name] for field in fields(data_class) if field.name in keywords}
 
 
-def _describe_step(step: Step, run_count: int) -> str:
-    prefix = f"Run {step.run + 1} of {run_count}: " if run_count > 1 else ""
-    suffix = f", step {step.iteration}" if step.iteration else ""
-    return f"{prefix}{_PHASE_DESCRIPTIONS[step.phase]}{suffix}"
+def _call_init_function(function: Callable[..., ArrayLike], job: Job, seed: int) -> ArrayLike:
+    if job.is_partitioned or job.matrix.batched:
+        raise ValueError("A function as init needs one 2-D matrix in memory. Pass the centres instead.")
+    data = job.matrix.data
+    random_state = np.random.RandomState(np.random.MT19937(seed))
+    return function(data if data.ndim == 2 else data[0, ...], job.k, random_state=random_state)
 
 
-def _warn_of_empty_clusters(weights: np.ndarray, is_unit_length: bool, category: type[Warning]) -> None:
-    k = weights.shape[1]
-    nonempty_count = int(np.count_nonzero(weights, axis=1).min())
-    if nonempty_count < k:
-        distinct = format_count(nonempty_count, "distinct direction" if is_unit_length else "distinct row")
-        message = f"X has only {distinct}, so {k - nonempty_count} of the {k} clusters are empty."
-        warnings.warn(message, category, stacklevel=5)
+def _check_some_row_has_direction(source: DataSource) -> None:
+    """Under cosine, rows of zeros get weight 0. The weights are read from the device only in that case."""
+    if not (source.metric.unit_length and isinstance(source, InMemorySource)):
+        return
+    weights = source.get_host_weights() if source.block.norm_range.has_zero_rows else None
+    if weights is not None and not (has_weight := weights.any(axis=1)).all():
+        prefix = f"Batch item {np.argmin(has_weight)}: " if len(weights) > 1 else ""
+        raise ValueError(prefix + NO_DIRECTION_MESSAGE)
+
+
+@contextmanager
+def _open_callbacks(request: FitRequest) -> Iterator[CallbackDispatcher]:
+    """Yield the dispatcher that updates the progress bar and calls the user's callback."""
+    options = request.options
+    with show_progress_bar("Seeding", options.verbose) as set_description:
+
+        def report_step(step: Step) -> object:
+            run_text = f"Run {step.run + 1} of {options.run_count}: " if options.run_count > 1 else ""
+            step_text = f", step {step.iteration}" if step.iteration else ""
+            set_description(run_text + _PHASE_DESCRIPTIONS[step.phase] + step_text)
+            if options.callback is None:
+                return None
+            centers_copy = request.job.matrix.convert_output(step.centers + 0.0)
+            return options.callback(replace(step, centers=centers_copy))
+
+        yield CallbackDispatcher(report_step if options.verbose or options.callback is not None else None)
+
+
+def _warn_of_empty_clusters(job: Job, weights: np.ndarray, category: type[Warning]) -> None:
+    nonempty_counts = np.count_nonzero(weights, axis=1)
+    indices = np.flatnonzero(nonempty_counts < job.k).tolist()
+    if not indices:
+        return
+    count = int(nonempty_counts[indices[0]])
+    subject = f"Batch item {indices[0]} of X" if job.matrix.batched else "X"
+    distinct = format_count(count, "distinct direction" if job.metric.unit_length else "distinct row")
+    message = f"{subject} has only {distinct}, so {job.k - count} of the {job.k} clusters are empty."
+    if indices[1:]:
+        message += f" These batch items have empty clusters too: {format_list(indices[1:])}."
+    warn_caller(message, category)

@@ -103,16 +103,29 @@ def match_without_reading(X: object, model: "Clustering") -> object:
     return align_columns(X, model.feature_names)
 
 
-def align_columns(X: object, feature_names: Sequence[str] | None) -> object:
+def align_columns(X: object, feature_names: Sequence[str] | None, subject: str = "X") -> object:
     """A frame's columns in the order of `feature_names`. Input without column names is returned as it is."""
     if feature_names is None or not is_frame(X):
         return X
-    indices = _find_column_indices(get_feature_names(X) or (), feature_names)
+    indices = _find_column_indices(get_feature_names(X) or (), feature_names, subject)
     if indices is None:
         return X
     if hasattr(type(X), "iloc"):  # pandas and Dask
         return X.iloc[:, indices]
     return X.select(indices) if hasattr(type(X), "column_names") else X[:, indices]  # Arrow; Polars
+
+
+def match_centers(centers: Any, X: object) -> Any:
+    """A frame of centers in the columns and units of the matrix of `X`. Other values are unchanged."""
+    if not is_frame(centers):
+        return centers
+    preparation = get_preparation(X)
+    if preparation is not None and preparation.kind == "table":
+        return preparation.read_centers(centers)
+    names = (
+        preparation.tags if preparation is not None and preparation.kind == "tags" else get_feature_names(X)
+    )
+    return align_columns(centers, names, "The frame of centres")
 
 
 def open_shards_for_model(source: object, model: "Clustering") -> Shards | None:
@@ -176,7 +189,9 @@ def _has_named_columns(X: object, vector_column: str, dimension: int) -> bool:
     return isinstance(X, Mapping) or (isinstance(X, list | tuple) and bool(X) and isinstance(X[0], Mapping))
 
 
-def _find_column_indices(names: Sequence[str], feature_names: Sequence[str] | None) -> list[int] | None:
+def _find_column_indices(
+    names: Sequence[str], feature_names: Sequence[str] | None, subject: str = "X"
+) -> list[int] | None:
     """The index in `names` of each of `feature_names`, or None if the columns match by order."""
     if feature_names is None or tuple(names) == tuple(feature_names):
         return None
@@ -186,12 +201,12 @@ def _find_column_indices(names: Sequence[str], feature_names: Sequence[str] | No
         if are_positional_names(names) or are_positional_names(feature_names):  # the frame of an array
             return None
         raise ValueError(
-            f"X has no column {format_list([repr(name) for name in missing_names])}, which the model was "
+            f"{subject} has no column {format_list(list(map(repr, missing_names)))}, which the model is "
             f"fitted on. Its columns are {format_list(names)}. Pass an array to match the columns by order."
         )
     if len(set(feature_names)) < len(feature_names) or any(counts[name] > 1 for name in feature_names):
         raise ValueError(
-            "X or the model has repeated column names, so X must have exactly the model's columns, in order: "
+            f"{subject} or the model has repeated column names, so it needs the model's columns in order: "
             f"{format_list(feature_names)}."
         )
     indices = {name: index for index, name in enumerate(names)}

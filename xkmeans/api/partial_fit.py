@@ -14,6 +14,7 @@ from ..core.lloyd_state import LloydResult
 from ..core.solve import Solution, find_best_run, label_rows
 from ..kernels.statistics import ClusterStatistics
 from ..runtime.executor import execute_job
+from ..runtime.job import JobResult
 from ..sources import DataSource
 from .fit import FitRequest, build_clustering, make_fit_config, prepare_fit
 from .result import Clustering
@@ -61,14 +62,15 @@ def fit_batch(
         replace(job, is_iterative=state is None), _update_state, request, state, batch_count
     )
     solution, state = job_result.value
-    return build_clustering(request, solution, job_result), state
+    request = replace(request, empty_cluster_warning=None)  # later batches may fill a cluster
+    return build_clustering(request, JobResult(solution, *job_result[1:])), state
 
 
 def _update_state(
     source: DataSource, request: FitRequest, state: IncrementalState | None, batch_count: int
 ) -> tuple[Solution, IncrementalState]:
     if state is None:
-        config = make_fit_config(source, request.job, request.options, request.options.draw_seed())
+        config = make_fit_config(source, replace(request, seed=request.options.draw_seed()))
         centers: Array = config.init
         if isinstance(config.init, str):
             centers = find_best_run(source, config, CallbackDispatcher()).centers

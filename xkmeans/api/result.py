@@ -16,7 +16,7 @@ from ..runtime.backends import get_requested_backend
 from ..runtime.executor import execute_job
 from ..runtime.job import Job
 from ..runtime.kernel_selection import get_small_predictor
-from ..runtime.options import Resources, check_choice, check_positive_integer
+from ..runtime.options import Resources, as_positive_integer, check_choice
 from ..runtime.validation import as_centers, as_matrix, as_source, as_weights, is_prepared
 from ..sources import DataSource
 from ..utils.caching import cached_property
@@ -110,10 +110,10 @@ class Clustering:
         return labels, distances
 
     def validate_top(self, top: int) -> int:
-        check_positive_integer("top", top)
+        top = as_positive_integer("top", top)
         if top > (k := self.centers.shape[-2]):
             raise ValueError(f"top={top:,} is more than the model's {k:,} centres.")
-        return int(top)
+        return top
 
     def transform(self, X: object) -> Array:
         """The distances (n, k) to the centres: Euclidean, 1 − cos, or Manhattan."""

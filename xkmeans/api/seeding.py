@@ -1,4 +1,6 @@
-"""Seeding in scikit-learn's forms: `kmeans_plusplus`, and a function as `init`."""
+"""`kmeans_plusplus`: the seeding alone."""
+
+from __future__ import annotations
 
 from collections.abc import Sized
 
@@ -12,11 +14,13 @@ from ..kernels.row_operations import ASSIGNED_DISTANCES, LABELS
 from ..metrics import METRICS
 from ..runtime.executor import execute_job
 from ..runtime.job import Job
-from ..runtime.options import InitFunction, Options, Resources, Seed, check_positive_integer
+from ..runtime.options import Options, Resources, Seed, as_positive_integer
 from ..runtime.validation import as_matrix, as_weights
 from ..sources import DataSource
+from ..utils.keywords import suggest_keywords
 
 
+@suggest_keywords
 def kmeans_plusplus(
     X: object,
     n_clusters: int,
@@ -26,10 +30,40 @@ def kmeans_plusplus(
     random_state: Seed = None,
     n_local_trials: int | None = None,
 ) -> tuple[Array, np.ndarray]:
-    """The greedy k-means++ seeds of `X`, and their row indices. `x_squared_norms` is only checked."""
-    check_positive_integer("n_clusters", n_clusters)
+    """Choose seeds among the rows of `X` by greedy k-means++, with the interface of scikit-learn.
+
+    Parameters
+    ----------
+    X : array (n, d), data frame or sparse matrix
+        The rows.
+    n_clusters : int
+        The number of seeds.
+    sample_weight : array (n,), default=None
+        The weight of each row.
+    x_squared_norms : array (n,), default=None
+        Accepted for compatibility with scikit-learn. Only its length is checked.
+    random_state : int, Generator or RandomState, default=None
+        The seed of the random numbers.
+    n_local_trials : int, default=None
+        The number of candidates for each seed, of which the best is kept. None grows with log(n_clusters).
+
+    Returns
+    -------
+    centers : array (n_clusters, d)
+        The seeds.
+    indices : ndarray (n_clusters,)
+        The row of `X` that each seed is.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans_plusplus
+    >>> centers, indices = kmeans_plusplus([[0], [0], [5], [5]], 2, random_state=0)
+    >>> sorted(indices.tolist())
+    [0, 2]
+    """
+    n_clusters = as_positive_integer("n_clusters", n_clusters)
     trial_count = get_default_trial_count(n_clusters) if n_local_trials is None else n_local_trials
-    check_positive_integer("n_local_trials", trial_count)
+    trial_count = as_positive_integer("n_local_trials", trial_count)
     matrix = as_matrix(X)
     row_count = matrix.shape[1]
     if matrix.batched:
@@ -41,19 +75,10 @@ def kmeans_plusplus(
             f"The length of x_squared_norms is {len(x_squared_norms)}, but X has {row_count} rows."
         )
     weights = as_weights(sample_weight, matrix)
-    job = Job(matrix, weights, int(n_clusters), METRICS["euclidean"], Resources(), is_iterative=True)
+    job = Job(matrix, weights, n_clusters, METRICS["euclidean"], Resources(), is_iterative=True)
     seed = Options(random_state=random_state).draw_seed()
-    centers, indices = execute_job(job, _choose_rows, job.k, int(trial_count), seed).value
+    centers, indices = execute_job(job, _choose_rows, job.k, trial_count, seed).value
     return matrix.convert_output(centers), indices
-
-
-def call_init_function(function: InitFunction, job: Job, seed: int) -> ArrayLike:
-    """The centers that `function(X, k, random_state=...)` returns for the job's rows."""
-    if job.is_partitioned or job.matrix.batched:
-        raise ValueError("A function as init needs one 2-D matrix in memory. Pass the centres instead.")
-    data = job.matrix.data
-    random_state = np.random.RandomState(np.random.MT19937(seed))
-    return function(data if data.ndim == 2 else data[0, ...], job.k, random_state=random_state)
 
 
 def _choose_rows(source: DataSource, k: int, trial_count: int, seed: int) -> tuple[Array, np.ndarray]:

@@ -1,7 +1,6 @@
 """Shards as the input of the pipeline: fitted in memory if they are small, else streamed with checkpoints."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..api.fit import execute_fit, prepare_fit
+from ..api.fit import build_clustering, open_fit, prepare_fit, solve_request
 from ..api.model_input import get_preparation
 from ..api.result import Clustering, map_source_rows
 from ..api.size_limits import bind_fitted_labels
@@ -27,7 +26,7 @@ from ..kernels.row_operations import ASSIGNMENT, make_assignment_operation
 from ..metrics import METRICS
 from ..runtime.executor import execute_job
 from ..runtime.job import Job, plan_budget
-from ..runtime.resume import attach_checkpoint, attach_labeling_checkpoint
+from ..runtime.resume import attach_labeling_checkpoint
 from ..runtime.validation import as_source
 from ..sources.budget import FIT_BYTES_PER_ROW, FIT_COPIES, MemoryBudget
 from ..utils.caching import cached_property
@@ -92,13 +91,14 @@ class ShardInput(PipelineInput):
         if request.job.metric.additive:  # other metrics load the rows, and have no checkpoint
             directory = self.config.checkpoint_directory
             fit_options = replace(fit_options, checkpoint=directory, resume=self.config.resume)
-        job, seed = self.enter_context(attach_checkpoint(self._distribute_job(request.job), fit_options))
-        request = replace(request, job=job, usable=None)
-        if not fit_options.compute_labels:
-            return execute_fit(request, seed)[0], None
-        model, (assignment,) = execute_fit(request, seed, [ASSIGNMENT])
+        request = replace(request, job=self._distribute_job(request.job), options=fit_options, usable=None)
+        request = self.enter_context(open_fit(request))
+        job_result = execute_job(request.job, solve_request, request, [ASSIGNMENT])
         # The labels may exceed the memory limit, so the model file omits them.
-        return replace(model, labels=None), _persist_assignment(assignment)
+        model = replace(build_clustering(request, job_result), labels=None)
+        if not fit_options.compute_labels:
+            return model, None
+        return model, _persist_assignment(request.job.matrix.convert_output(job_result.value.row_outputs[0]))
 
     def count_limited_rows(self, metric: str | None) -> int:
         if metric == "cosine":  # a row of zeros is written with no cluster, which would break the limits
@@ -146,7 +146,7 @@ class ShardInput(PipelineInput):
             job = self.enter_context(
                 attach_labeling_checkpoint(job, model.centers, directory, self.config.resume)
             )
-        with show_progress_bar("Labelling") if self.is_streamed and can_show_progress() else nullcontext():
+        with show_progress_bar("Labelling", self.is_streamed and can_show_progress()):
             (assignment,) = execute_job(job, map_source_rows, operations, to_host(model.centers)).value
         return _persist_assignment(job.matrix.convert_output(assignment))
 

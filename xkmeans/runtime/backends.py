@@ -1,7 +1,6 @@
 """Which backends work here, and which one a job runs on."""
 
 import os
-import warnings
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -13,7 +12,7 @@ import numpy as np
 from ..arrays import HOST, Array, ArrayContext, get_array_context, is_sparse, move_array, to_host
 from ..arrays.gpu import check_capacity, upload_array, use_torch_resources
 from ..arrays.transfer import is_foreign_gpu_array, view_in_cupy
-from ..errors import Availability, BackendUnavailableError, FallbackWarning, summarize_error
+from ..errors import Availability, BackendUnavailableError, FallbackWarning, summarize_error, warn_caller
 from .options import BACKENDS, Resources, check_choice
 
 # Host data moves to a GPU from this many multiply-adds per pass: see docs/backends.md.
@@ -100,7 +99,7 @@ def _get_framework_context(name: str) -> ArrayContext:
 
 @cache
 def _warn_once(status: Availability) -> None:
-    warnings.warn(f"Running on the CPU. {status.format_message()}", FallbackWarning, stacklevel=2)
+    warn_caller(f"Running on the CPU. {status.format_message()}", FallbackWarning)
 
 
 def get_requested_backend(resources: Resources) -> str:

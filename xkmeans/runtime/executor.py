@@ -1,17 +1,16 @@
 """Running a job: building its data source on a backend, and falling back when a GPU runs out of memory."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import Concatenate, ParamSpec
+from typing import NamedTuple, TypeVarTuple
 
 import array_api_compat as compat
 import numpy as np
 
 from ..arrays import HOST, Array, get_array_context, gpu, move_array
-from ..errors import BackendUnavailableError, FallbackWarning, summarize_error
+from ..errors import BackendUnavailableError, FallbackWarning, summarize_error, warn_caller
 from ..io.shards import Shards, read_shards
 from ..kernels import KernelSet
 from ..kernels.block import BlockConfig
@@ -21,6 +20,7 @@ from ..sources.dask_worker import WorkerBlock
 from ..sources.gpu_streaming import GpuStreamingSource
 from ..sources.partitioned import PartitionConfig
 from ..sources.streaming import StreamingSource
+from ..utils.keywords import format_option
 from ..utils.system import get_free_memory
 from ..utils.text import format_bytes, parse_bytes
 from ..utils.threads import choose_blas_thread_count, limit_blas_threads
@@ -30,8 +30,7 @@ from .kernel_selection import select_kernel_set
 from .options import Resources
 from .validation import InputData, as_matrix
 
-Arguments = ParamSpec("Arguments")
-Task = Callable[[DataSource], Value]
+Arguments = TypeVarTuple("Arguments")
 
 _BLOCK_BYTE_LIMITS = (None, 2**24, 2**20)  # tried in turn when a GPU runs out of memory
 # A smaller cache is not worth asking for the free memory. A GPU that lacks it starts again without caches.
@@ -39,39 +38,46 @@ _ASSUMED_FREE_BYTES = {"numpy": 2**27, "cupy": 2**31}
 
 
 def execute_job(
-    job: Job,
-    task: Callable[Concatenate[DataSource, Arguments], Value],
-    *args: Arguments.args,
-    **kwargs: Arguments.kwargs,
+    job: Job, task: Callable[[DataSource, *Arguments], Value], *arguments: *Arguments
 ) -> JobResult[Value]:
-    """Call `task(source, *args)` on the job's rows. It is called again if the GPU runs out of memory."""
-
-    def run_task(source: DataSource) -> Value:
-        return task(source, *args, **kwargs)
-
+    """Call `task(source, *arguments)` on the job's rows, and again if the GPU runs out of memory."""
     if job.is_iterative and not job.metric.additive and job.is_partitioned:
         job = replace(job, matrix=_load_into_memory(job))
     if job.matrix.lazy is not None:
-        return _execute_on_dask(job, run_task)
+        return _execute_on_dask(job, lambda source: task(source, *arguments))
     with use_device_of(job.matrix.data, job.resources):
         for fallback_job, block_bytes in _iterate_fallback_configs(job):
             try:
-                return _execute_locally(
-                    fallback_job, run_task, _select_backend(fallback_job, job), block_bytes
-                )
+                attempt = _make_attempt(fallback_job, _select_backend(fallback_job, job), block_bytes)
+                with _limit_blas_threads(job, attempt.source.kernel_set):
+                    return attempt.make_result(task(attempt.source, *arguments))
             except Exception as error:
                 if not gpu.is_out_of_memory(error):
                     raise
+                attempt = None  # type: ignore[assignment]  # frees its GPU memory before the next one
                 cause = f"The GPU ran out of memory, even with small blocks ({summarize_error(error)})"
     if get_requested_backend(job.resources) != "auto":
         raise BackendUnavailableError(
-            f"{cause}. To fix it: free GPU memory, or use backend='auto' or 'numpy'."
+            f"{cause}. To fix it: free GPU memory, or use {format_option('backend', 'auto')}."
         )
-    warnings.warn(f"{cause}. Running on the CPU.", FallbackWarning, stacklevel=3)
-    selection = BackendSelection(
-        copy_to_host(_get_representative_block(job)), "numpy", f"numpy backend. {cause}"
-    )
-    return _execute_locally(job, run_task, selection, None)
+    warn_caller(f"{cause}. Running on the CPU.", FallbackWarning)
+    rows = copy_to_host(_get_representative_block(job))
+    attempt = _make_attempt(job, BackendSelection(rows, "numpy", f"numpy backend. {cause}"), None)
+    with _limit_blas_threads(job, attempt.source.kernel_set):
+        return attempt.make_result(task(attempt.source, *arguments))
+
+
+class _Attempt(NamedTuple):
+    """The job's rows on one backend, with the reasons for that configuration."""
+
+    source: DataSource
+    backend: str
+    notes: list[str]
+
+    def make_result(self, value: Value) -> JobResult[Value]:
+        kernel_set = self.source.kernel_set
+        notes = (*self.notes, *sorted(self.source.config.notes), kernel_set.reason)
+        return JobResult(value, self.backend, kernel_set.name, notes)
 
 
 def _iterate_fallback_configs(job: Job) -> Iterator[tuple[Job, int | None]]:
@@ -102,9 +108,7 @@ def _get_representative_block(job: Job) -> Array:
     return np.zeros((1, min(plan_budget(job).block_rows, data.shape[0]), data.shape[1]), data.dtype)
 
 
-def _execute_locally(
-    job: Job, task: Task[Value], selection: BackendSelection, block_bytes: int | None
-) -> JobResult[Value]:
+def _make_attempt(job: Job, selection: BackendSelection, block_bytes: int | None) -> _Attempt:
     notes = [selection.reason]
     kernel_set = _select_kernel_set(job, job.resources.kernels, selection.data)
     config = BlockConfig(job.metric, _compute_cache_budget(job, selection), job.resources.n_threads)
@@ -114,25 +118,17 @@ def _execute_locally(
         config = replace(config, cache_budget_bytes=0, block_bytes=block_bytes)
         notes.append(f"blocks of {block_bytes // 2**20} MiB, because the GPU was short of memory")
     context = get_array_context(selection.data)
-    source: DataSource
-    with _limit_blas_threads(job, kernel_set):
-        if job.is_partitioned:
-            budget = plan_budget(job)
-            notes.append(f"streamed in blocks of up to {budget.block_rows:,} rows, {budget.description}")
-            is_cupy = compat.is_cupy_namespace(context.xp)
-            source_class = GpuStreamingSource if is_cupy else StreamingSource
-            partition = PartitionConfig(context, config, kernel_set, budget, job.checkpoint)
-            source = source_class(job.matrix.data, job.weights, partition)
-        else:
-            weights = None if job.weights is None else move_array(job.weights, context)
-            source = InMemorySource(selection.data, weights, config, kernel_set)
-        value = task(source)
-    return JobResult(
-        value, selection.backend, kernel_set.name, (*notes, *sorted(config.notes), kernel_set.reason)
-    )
+    if not job.is_partitioned:
+        weights = None if job.weights is None else move_array(job.weights, context)
+        return _Attempt(InMemorySource(selection.data, weights, config, kernel_set), selection.backend, notes)
+    budget = plan_budget(job)
+    notes.append(f"streamed in blocks of up to {budget.block_rows:,} rows, {budget.description}")
+    source_class = GpuStreamingSource if compat.is_cupy_namespace(context.xp) else StreamingSource
+    partition = PartitionConfig(context, config, kernel_set, budget, job.checkpoint)
+    return _Attempt(source_class(job.matrix.data, job.weights, partition), selection.backend, notes)
 
 
-def _execute_on_dask(job: Job, task: Task[Value]) -> JobResult[Value]:
+def _execute_on_dask(job: Job, task: Callable[[DataSource], Value]) -> JobResult[Value]:
     """The centers and the sample are on this host. Each worker selects its own backend and kernels."""
     from ..sources.dask_array import DaskSource
 
@@ -181,7 +177,7 @@ def _select_kernel_set(job: Job, requested: str, data: Array) -> KernelSet:
         requested, data, job.k, job.matrix.shape[1] if job.is_partitioned else None
     )
     if kernel_set.degraded:
-        warnings.warn(f"Running on the {kernel_set.reason}", FallbackWarning, stacklevel=5)
+        warn_caller(f"Running on the {kernel_set.reason}", FallbackWarning)
     return kernel_set
 
 

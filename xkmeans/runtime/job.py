@@ -1,7 +1,7 @@
 """A validated request for work on some rows, and its result."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,8 +31,7 @@ class Job:
         return self.matrix.lazy is not None or isinstance(self.matrix.data, Shards)
 
 
-@dataclass(frozen=True)
-class JobResult(Generic[Value]):
+class JobResult(NamedTuple, Generic[Value]):
     value: Value
     backend: str
     kernels: str

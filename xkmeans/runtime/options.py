@@ -1,11 +1,11 @@
 """The options of a fit, checked once for the function, the estimator and the command line."""
 
-import numbers
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+import array_api_compat as compat
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -33,10 +33,11 @@ class Resources:
     memory_limit: int | str | None = None
 
     def __post_init__(self) -> None:
+        _unwrap_scalar_fields(self)
         check_choice("backend", self.backend, BACKENDS)
         check_choice("kernels", self.kernels, KERNELS)
         if self.n_threads is not None:
-            check_positive_integer("n_threads", self.n_threads)
+            as_positive_integer("n_threads", self.n_threads)
         parse_bytes(self.memory_limit)
 
 
@@ -59,6 +60,7 @@ class Options:
     size_max: ArrayLike | None = None
 
     def __post_init__(self) -> None:
+        _unwrap_scalar_fields(self)
         if self.metric is not None:
             check_choice("metric", self.metric, tuple(METRICS))
         if isinstance(self.init, str) or self.init is None:
@@ -67,15 +69,15 @@ class Options:
             shown_init = repr(self.init) if isinstance(self.init, str) else "centres or a function"
             raise ValueError(f"start requires init='auto' or 'k-means++'; got {shown_init}.")
         if self.n_init != "auto":
-            check_positive_integer("n_init", self.n_init)
+            as_positive_integer("n_init", self.n_init)
             if self.run_count > _MAX_RUNS:
                 raise ValueError(f"n_init must be at most {_MAX_RUNS:,}; got {self.run_count:,}.")
-        check_positive_integer("max_iter", self.max_iter)
-        if not (isinstance(self.tol, numbers.Real) and 0 <= float(self.tol) < np.inf):
+        as_positive_integer("max_iter", self.max_iter)
+        if not (isinstance(self.tol, int | float) and 0 <= self.tol < np.inf):
             raise ValueError(f"tol must be a finite number >= 0; got {self.tol!r}.")
         # In scikit-learn, "elkan" gives the result of the default, so here it means "auto".
         check_choice("algorithm", self.algorithm, ("auto", "lloyd", "elkan"))
-        if not isinstance(self.compute_labels, bool | np.bool_):
+        if not isinstance(self.compute_labels, bool):
             raise ValueError(f"compute_labels must be True or False; got {self.compute_labels!r}.")
         if not (self.callback is None or callable(self.callback)):
             raise ValueError(f"callback must be a function of one Step; got {self.callback!r}.")
@@ -89,7 +91,7 @@ class Options:
         state = self.random_state
         if isinstance(state, np.random.RandomState):
             return int(state.randint(2**63, dtype=np.int64))
-        if isinstance(state, numbers.Integral) and int(state) >= 0:
+        if isinstance(state, int) and state >= 0:
             return int(state)
         if state is None or isinstance(state, np.random.Generator | np.random.SeedSequence):
             return int(np.random.default_rng(state).integers(2**63))
@@ -98,8 +100,27 @@ class Options:
 
 def convert_limit(limit: ArrayLike | None) -> int | list[int] | None:
     """`size_min` or `size_max` as plain Python values: a number, a list or None."""
-    is_array = getattr(limit, "ndim", 0) and hasattr(limit, "__dlpack__")
-    return (to_host(limit) if is_array else np.asarray(limit)).tolist()
+    values: Any = limit
+    if getattr(values, "ndim", 0):
+        values = (to_host(values) if compat.is_array_api_obj(values) else values).tolist()
+    return (
+        list(map(unwrap_scalar, values))
+        if isinstance(values, list | tuple | range)
+        else unwrap_scalar(values)
+    )
+
+
+def unwrap_scalar(value: Any) -> Any:
+    """A 0-D array of any library as a Python scalar, and a whole float as an int. Others are unchanged."""
+    if compat.is_array_api_obj(value) and getattr(value, "ndim", None) == 0:
+        value = value.item() if isinstance(value, np.generic) else to_host(value).item()
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _unwrap_scalar_fields(options: "Options | Resources") -> None:
+    for name, value in vars(options).items():
+        if value is not None and type(value) not in (str, int, bool):
+            object.__setattr__(options, name, unwrap_scalar(value))
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...], alternatives: str = "") -> None:
@@ -109,6 +130,8 @@ def check_choice(name: str, value: object, choices: tuple[str, ...], alternative
         )
 
 
-def check_positive_integer(name: str, value: object) -> None:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+def as_positive_integer(name: str, value: object) -> int:
+    number = unwrap_scalar(value)
+    if isinstance(number, bool) or not isinstance(number, int) or number < 1:
         raise ValueError(f"{name} must be an integer >= 1; got {value!r}.")
+    return number

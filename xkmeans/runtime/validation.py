@@ -19,6 +19,7 @@ from ..arrays import (
     move_array,
     to_host,
 )
+from ..errors import warn_caller
 from ..io.shards import is_stored, read_shards
 from ..metrics import Metric
 from .frames import convert_dask_frame, convert_frame, is_frame
@@ -102,16 +103,21 @@ def as_matrix(user_input: object, name: str = "X") -> InputData:
         X = to_host(X)
     elif is_stored(X) and not isinstance(X, np.memmap):
         X = read_shards(X).load_rows()
+    if compat.is_torch_array(X):
+        X = _unwrap_tensor(X.detach(), name)
+    if isinstance(X, list | tuple):
+        X = _stack_items(X, name)
     if not (is_sparse(X) or _is_foreign_array(X)):
         X = _as_host_array(X, name)
-    elif compat.is_torch_array(X):
-        X = X.detach()
+    elif "float8" in str(X.dtype):  # which supports almost no operations
+        X = compat.array_namespace(X).astype(X, compat.array_namespace(X).float32)
     _check_shape(tuple(X.shape), name)
     if X.dtype.kind == "c" if isinstance(X.dtype, np.dtype) else "complex" in str(X.dtype):
         raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
     if is_sparse(X):
         X = _as_canonical_csr(X)
-        return InputData(X, batched=False, copied=X is not user_input, output_context=get_array_context(X))
+        context = get_array_context(user_input if compat.is_torch_array(user_input) else X)
+        return InputData(X, batched=False, copied=X is not user_input, output_context=context)
     context = get_array_context(X)
     if compat.is_cupy_array(X):
         with X.device:
@@ -124,18 +130,55 @@ def as_matrix(user_input: object, name: str = "X") -> InputData:
     return InputData(X if batched else X[None, ...], batched, copied, context)
 
 
+def warn_of_image(matrix: InputData) -> None:
+    """An image is a valid batch, but whoever passes one almost always wants to cluster its pixels."""
+    if not (matrix.batched and str(matrix.data.dtype).endswith("uint8")):
+        return
+    first_length, _, last_length = matrix.shape
+    if last_length in (3, 4) or first_length == 3:
+        reshape = f"X.reshape(-1, {last_length})" if last_length in (3, 4) else "X.reshape(3, -1).T"
+        warn_caller(
+            f"X looks like an image, uint8 of shape {matrix.shape}, but a 3-D array is a batch of "
+            f"{first_length:,} independent problems. To cluster the pixels, pass {reshape}. "
+            "To fit the batch without this warning, convert it to float32.",
+            UserWarning,
+        )
+
+
+def _unwrap_tensor(tensor: Array, name: str) -> Array:
+    """A PyTorch tensor of any layout as a dense tensor, a SciPy matrix, or a tuple of its nested tensors."""
+    if tensor.is_meta:
+        raise ValueError(f"{name} is on PyTorch's meta device, so it has no values.")
+    if tensor.is_nested:
+        return tensor.unbind()
+    if tensor.is_quantized:
+        return tensor.dequantize()
+    if "sparse" not in str(tensor.layout):
+        return tensor.to_dense()
+    if tensor.ndim != 2 or tensor.dense_dim():
+        raise ValueError(f"A sparse {name} must be 2-D, with both axes sparse. Pass {name}.to_dense().")
+    from scipy.sparse import coo_array
+
+    entries = tensor.to_sparse_coo().coalesce()
+    values = entries.values()
+    values = values.float() if values.is_floating_point() and values.element_size() < 4 else values
+    return coo_array((to_host(values), tuple(to_host(entries.indices()))), tensor.shape)
+
+
 def _as_host_array(X: Array, name: str) -> np.ndarray:
     if is_frame(X):
         X = convert_frame(X, name)
     if np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values. Fill them, or drop their rows.")
-    array = _convert_sequence(X, name) if isinstance(X, list | tuple) else np.asarray(X)
+    array = np.asarray(X)
     if array.dtype == object and array.ndim == 0:
         attributes = [attribute for attribute in ("centers", "cluster_centers_") if hasattr(X, attribute)]
         remedy = f" Pass its .{attributes[0]} attribute." if attributes else ""
         raise ValueError(f"{name} must be an array of numbers; got {type(X).__name__}.{remedy}")
     if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]) == 1:
         array = _stack_vectors(array, name)
+    if "float8" in array.dtype.name:
+        array = array.astype(np.float32)
     if array.dtype.kind not in "cO" and not is_real_dtype(array.dtype):
         raise ValueError(f"{name} must hold numbers; got dtype {array.dtype}.")
     if array.dtype.kind == "O" or (array.dtype.kind == "f" and array.dtype.itemsize > 8):
@@ -145,19 +188,25 @@ def _as_host_array(X: Array, name: str) -> np.ndarray:
     )
 
 
-def _convert_sequence(items: Sequence[Array], name: str) -> np.ndarray:
-    """An array from a list of rows or of matrices, which may belong to any array library."""
-    if items and _is_foreign_array(items[0]):
-        items = [to_host(item) if _is_foreign_array(item) else item for item in items]
+def _stack_items(items: Sequence[Array], name: str) -> Array:
+    """An array from a list of rows or of matrices. Arrays of one library and device stay there."""
     try:
+        if not (items and _is_foreign_array(items[0])):
+            return np.asarray(items)
+        items = [item.detach() if compat.is_torch_array(item) else item for item in items]
+        kinds = {
+            (type(item), getattr(item, "shape", None), str(getattr(item, "device", ""))) for item in items
+        }
+        if len(kinds) == 1 and not compat.is_dask_array(items[0]):
+            return compat.array_namespace(items[0]).stack(items)
+        items = [to_host(item) if _is_foreign_array(item) else item for item in items]
         return np.asarray(items)
     except ValueError as error:
-        shapes = (np.asarray(item, dtype=object).shape for item in items)
-        expected_shape = next(shapes)
-        for index, shape in enumerate(shapes, 1):
-            if shape != expected_shape:
+        shapes = [np.asarray(item, dtype=object).shape for item in items]
+        for index, shape in enumerate(shapes):
+            if shape != shapes[0]:
                 raise ValueError(
-                    f"The items of {name} must have equal shapes; {name}[0] has {expected_shape}, "
+                    f"The items of {name} must have equal shapes; {name}[0] has {shapes[0]}, "
                     f"and {name}[{index}] has {shape}."
                 ) from None
         raise ValueError(f"{name} is not a rectangular array: {error}") from None
@@ -215,7 +264,12 @@ def as_weights(sample_weight: ArrayLike | None, matrix: InputData) -> np.ndarray
     if sample_weight is None:
         return None
     batch_size, row_count, _ = matrix.shape
-    values = to_host(sample_weight) if compat.is_array_api_obj(sample_weight) else np.asarray(sample_weight)
+    values: Array = sample_weight
+    if compat.is_torch_array(values):
+        values = _unwrap_tensor(values, "sample_weight")
+    if isinstance(values, list | tuple):
+        values = _stack_items(values, "sample_weight")
+    values = to_host(values) if compat.is_array_api_obj(values) else np.asarray(values)
     is_per_batch_item = matrix.batched and values.shape == (batch_size, row_count)
     if values.shape not in ((), (row_count,)) and not is_per_batch_item:
         raise ValueError(f"sample_weight has shape {values.shape}, but X has {row_count} rows.")
@@ -223,11 +277,13 @@ def as_weights(sample_weight: ArrayLike | None, matrix: InputData) -> np.ndarray
     is_valid = (weights >= 0) & (weights < np.inf)
     if not is_valid.all():
         batch_index, row = np.argwhere(~is_valid)[0]
+        location = f"row {row} of batch item {batch_index}" if is_per_batch_item else f"row {row}"
         raise ValueError(
-            f"sample_weight must be finite and not negative; row {row} has {weights[batch_index, row]}."
+            f"sample_weight must be finite and not negative; {location} has {weights[batch_index, row]}."
         )
-    if not weights.any(axis=1).all():
-        raise ValueError("sample_weight is zero for every row; at least one weight must be positive.")
+    if not (has_weight := weights.any(axis=1)).all():
+        location = f"row of batch item {np.argmin(has_weight)}" if is_per_batch_item else "row"
+        raise ValueError(f"sample_weight is zero for every {location}; at least one weight must be positive.")
     return weights
 
 
@@ -262,9 +318,10 @@ def as_centers(
         is_valid = is_valid & xp.any(centers != 0, axis=2, keepdims=True)
     if not xp.all(is_valid):  # the only read from the device
         batch_index, center_index, _ = np.argwhere(~to_host(is_valid))[0]
+        subject = f"Batch item {batch_index} of {name}" if matrix.batched else name
         if not to_host(values)[batch_index, center_index].any():
-            raise ValueError(f"{name} has a centre of zeros, which has no direction for metric='cosine'.")
-        raise ValueError(f"{name} has NaN, infinity or too large a value in centre {center_index}.")
+            raise ValueError(f"{subject} has a centre of zeros, which has no direction for metric='cosine'.")
+        raise ValueError(f"{subject} has NaN, infinity or too large a value in centre {center_index}.")
     if centers.shape[0] != batch_size:
         centers = xp.concat([centers] * batch_size)
     return move_array(centers, context)

@@ -28,8 +28,11 @@ def can_show_progress() -> bool:
 
 
 @contextmanager
-def show_progress_bar(description: str) -> Iterator[Callable[[str], None]]:
+def show_progress_bar(description: str, is_enabled: bool = True) -> Iterator[Callable[[str], None]]:
     """Yield a function that sets the description of a bar on standard error. Passes appear below it."""
+    if not is_enabled:
+        yield lambda text: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
