@@ -1,6 +1,8 @@
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -121,3 +123,26 @@ def test_only_large_blas_products_are_threaded(n, k, expected):
         callback=lambda step: actual.update(get_blas_thread_counts()),
     )
     assert actual == {expected}
+
+
+class CappedPool:
+    """A BLAS that was built for at most `max_threads`, on a machine with more cores."""
+
+    user_api = "blas"
+
+    def __init__(self, max_threads, num_threads):
+        self.max_threads = max_threads
+        self.num_threads = num_threads
+
+    def set_num_threads(self, count):
+        self.num_threads = min(count, self.max_threads)
+
+
+@pytest.mark.parametrize(
+    ("max_threads", "size", "expected"), [(24, 24, 96), (64, 64, 96), (1, 1, 96), (64, 24, 24)]
+)
+def test_the_maximum_of_a_blas_is_not_taken_for_a_limit(monkeypatch, max_threads, size, expected):
+    pools = SimpleNamespace(lib_controllers=[CappedPool(max_threads, size)], limit=nullcontext)
+    monkeypatch.setattr(threads, "get_core_count", lambda: 96)
+    monkeypatch.setattr(threads, "_get_pools", lambda: pools)
+    assert get_thread_count() == expected

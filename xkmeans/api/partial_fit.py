@@ -1,5 +1,6 @@
 """`partial_fit`: updating a model with one batch of rows at a time."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -36,7 +37,7 @@ def fit_batch(
     X: object,
     k: int,
     sample_weight: ArrayLike | None,
-    options: dict[str, Any],
+    options: Mapping[str, Any],
     state: IncrementalState | None,
     batch_count: int,
 ) -> tuple[Clustering, IncrementalState]:

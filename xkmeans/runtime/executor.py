@@ -54,7 +54,7 @@ def execute_job(
             except Exception as error:
                 if not gpu.is_out_of_memory(error):
                     raise
-                attempt = None  # type: ignore[assignment]  # frees its GPU memory before the next one
+                attempt = None  # frees its GPU memory before the next one
                 cause = f"The GPU ran out of memory, even with small blocks ({summarize_error(error)})"
     if get_requested_backend(job.resources) != "auto":
         raise BackendUnavailableError(
