@@ -7,6 +7,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.metrics import adjusted_rand_score
 
 from xkmeans import kmeans, read_table
+from xkmeans.io.tables import TablePreprocessor
 
 from .samples import copy_through_json
 
@@ -82,17 +83,44 @@ def test_signed_column_is_logged_only_on_request():
     np.testing.assert_allclose(table.preparation.inverse_transform(table.matrix)[:, 0], values)
 
 
-def test_outliers_are_clipped_and_named():
+def test_outliers_keep_their_values_and_do_not_flatten_their_column():
     frame, segments = make_customers()
     frame.loc[[10, 700], "recency"] = [45_000, 80_000]
     table = read_table(frame, columns="recency,orders,spend")
-    assert "45000 in row 11, 80000 in row 701" in table.notes[0]
-    assert compute_ari(table, segments) > 0.95
-    assert table.get_values().recency[10] == 45_000
-    np.testing.assert_array_equal(copy_through_json(table.preparation).read_rows(frame).matrix, table.matrix)
+    np.testing.assert_allclose(table.preparation.inverse_transform(table.matrix), frame[table.columns])
+    assert np.delete(table.matrix[:, 0], [10, 700]).std() == pytest.approx(1)
+    assert adjusted_rand_score(segments, kmeans(table, 6, random_state=0).labels) > 0.95
 
 
-def test_rare_indicator_is_neither_logged_nor_clipped():
+@pytest.mark.parametrize(("far_count", "far_value"), [(8, 139.7), (3, -900.0), (16, 1e6)])
+def test_small_far_group_is_a_cluster_with_its_real_center(far_count, far_value):
+    generator = np.random.default_rng(0)
+    groups = np.append(np.arange(2000) % 2, [2] * far_count)
+    frame = {"x": generator.normal(np.array([2.35, 13.4, far_value])[groups], 0.1)}
+    frame["y"] = generator.normal(np.array([48.9, 52.5, 50])[groups], 0.1)
+    table = read_table(frame)
+    model = kmeans(table, 3, random_state=0)
+    assert adjusted_rand_score(groups, model.labels) == 1
+    assert table.centers(model).x[model.labels[-1]] == pytest.approx(far_value, abs=0.2)
+
+
+def test_negative_amounts_in_a_logged_column_keep_their_sign():
+    spend = np.random.default_rng(0).lognormal(4, 1.2, 500)
+    spend[:10] *= -1
+    table = read_table({"spend": spend})
+    assert table.preparation.log_columns == ("spend",)
+    np.testing.assert_allclose(table.preparation.inverse_transform(table.matrix)[:, 0], spend)
+
+
+def test_model_saved_with_clipping_still_clips():
+    state = read_table({"x": [1.5, 2, 4]}, scale="none").preparation.to_json()
+    preprocessor = TablePreprocessor.from_json(state | {"lower_bounds": [0], "upper_bounds": [5]})
+    rows = {"x": [-7, 3, 80]}
+    assert copy_through_json(preprocessor).read_rows(rows).matrix.ravel().tolist() == [0, 3, 5]
+    assert preprocessor.remove_clipping().read_rows(rows).matrix.ravel().tolist() == rows["x"]
+
+
+def test_rare_indicator_is_only_standardized():
     frame = {"flag": [1] * 3 + [0] * 997, "x": np.arange(1000) % 7}
     np.testing.assert_array_equal(read_table(frame).matrix, read_table(frame, scale="standard").matrix)
 

@@ -1,4 +1,4 @@
-"""The transform of a numeric column: fill, clip, logarithm and standardization."""
+"""The transform of a numeric column: imputation, logarithm and standardization."""
 
 from dataclasses import dataclass, field, replace
 from typing import Self
@@ -21,12 +21,13 @@ _MIN_OUTLIER_ROWS = 20  # in a shorter column, one far row may be a cluster
 
 @dataclass(frozen=True)
 class NumericFeature:
-    """A missing value becomes `fill`. Then come the clip, the logarithm and `(value − offset) / scale`."""
+    """A missing value becomes `fill`. Then come the logarithm, if any, and `(value − offset) / scale`."""
 
     name: str
     fill: float = 0.0
     offset: float = 0.0
     scale: float = 1.0
+    # Only model files of version 0.2.0 have bounds, to which they clip the values. A fit sets none.
     lower_bound: float | None = None
     upper_bound: float | None = None
     log_threshold: float | None = None  # t in sign(x) × ln(1 + |x| / t); None for no logarithm
@@ -47,7 +48,7 @@ class NumericFeature:
     ) -> Self:
         """Fit the transform. With `log=None`, the logarithm is taken if the column is heavy-tailed.
 
-        With `is_robust`, outliers are clipped, and missing values do not count towards the scale.
+        With `is_robust`, the offset and the scale are computed without missing values and outliers.
         """
         is_present = ~np.isnan(column.values)
         if not is_present.any():
@@ -55,24 +56,23 @@ class NumericFeature:
         values = column.values[is_present]
         value_weights = None if weights is None else weights[is_present]
         feature = cls(name, _compute_median(values, value_weights), number_format=column.number_format)
-
         if log or (log is None and _is_heavy_tailed(values, value_weights)):
-            threshold = _compute_log_threshold(values, value_weights)
-            # A few negative amounts count as zero. Their own logarithms would make them a cluster.
-            lower_bound = 0.0 if np.mean(values < 0) <= _MAX_NEGATIVE_SHARE else None
-            feature = replace(feature, log_threshold=threshold, lower_bound=lower_bound)
-        if is_robust:
-            feature = feature._bound_outliers(values)
+            feature = replace(feature, log_threshold=_compute_log_threshold(values, value_weights))
         if not standardize:
             return feature
 
-        if is_robust:  # filled values have no spread, so they would inflate the others' standard scores
-            weights = value_weights
-        transformed = feature.transform(values if is_robust else column.values)
+        transformed = feature.transform(column.values)
+        value_range = np.ptp(transformed)
+        if is_robust:
+            # Filled values would shrink the scale, and a few far values would inflate it.
+            is_counted = is_present.copy()
+            is_counted[is_present] = _find_inliers(transformed[is_present])
+            transformed = transformed[is_counted]
+            weights = None if weights is None else weights[is_counted]
         offset = float(np.average(transformed, weights=weights))
         scale = float(np.sqrt(np.average((transformed - offset) ** 2, weights=weights)))
-        scale = scale if np.ptp(transformed) else 1.0
-        if not 0 < scale < np.inf:
+        scale = scale if value_range else 1.0
+        if not (0 < scale < np.inf and np.isfinite((value_range / scale) ** 2)):
             raise ValueError(f"The values of column {name!r} are too large or too small to standardise.")
         return replace(feature, offset=offset, scale=scale)
 
@@ -89,25 +89,6 @@ class NumericFeature:
         if self.log_threshold is None:
             return values
         return np.copysign(np.expm1(np.abs(values)) * self.log_threshold, values)
-
-    def find_clipped_rows(self, values: np.ndarray) -> np.ndarray:
-        is_clipped = np.zeros(len(values), bool)
-        if self.lower_bound is not None:
-            is_clipped |= values < self.lower_bound
-        if self.upper_bound is not None:
-            is_clipped |= values > self.upper_bound
-        return np.flatnonzero(is_clipped)
-
-    def _bound_outliers(self, values: np.ndarray) -> Self:
-        """The transform with outliers clipped to the range of the other values."""
-        is_inlier = _find_inliers(self.transform(values))
-        if is_inlier.all():
-            return self
-        low = float(values[is_inlier].min())
-        high = float(values[is_inlier].max())
-        lower_bound = low if self.lower_bound is None and values.min() < low else self.lower_bound
-        upper_bound = high if values.max() > high else None
-        return replace(self, lower_bound=lower_bound, upper_bound=upper_bound)
 
 
 def _find_inliers(values: np.ndarray) -> np.ndarray:

@@ -27,9 +27,7 @@ from .raw_table import RawTable, ReadOptions
 from .table import Table
 from .values import NumberFormat, NumericColumn, check_no_sentinel, parse_columns, resolve_columns
 
-_MAX_LISTED_ROWS = 5
 _MAX_LISTED_LEVELS = 5
-_MAX_CLIPPING_NOTES = 10
 _BYTES_PER_MATRIX_VALUE = 16  # a float64 in the matrix, and one in its transpose
 _OPTIONAL_NUMBERS = ("lower_bound", "upper_bound", "log_threshold")
 
@@ -73,6 +71,11 @@ class TablePreprocessor:
     @property
     def is_standardized(self) -> bool:
         return any(feature.offset != 0 or feature.scale != 1 for feature in self.numeric_features)
+
+    def remove_clipping(self) -> Self:
+        """This preprocessor without the clipping bounds that a model file of version 0.2.0 may have."""
+        features = (replace(feature, lower_bound=None, upper_bound=None) for feature in self.numeric_features)
+        return replace(self, numeric_features=tuple(features))
 
     def read_rows(self, source: object, **options: Any) -> Table:
         """New rows, preprocessed as the fitted ones were. Columns match by name; an array's, by order."""
@@ -139,16 +142,12 @@ class TablePreprocessor:
         )
         transposed = np.empty((len(self.columns), len(usable_rows)))
         fill_counts = {}
-        notes: list[str] = []
         for index, (feature, column) in enumerate(zip(self.numeric_features, numeric, strict=True)):
             values = column.values[usable]
             transposed[index] = feature.transform(values)
             fill_counts[feature.name] = int(np.count_nonzero(np.isnan(values)))
-            clipped_rows = feature.find_clipped_rows(column.values)
-            if len(clipped_rows) and len(notes) < _MAX_CLIPPING_NOTES:
-                notes.append(_format_clipping_note(table, feature.name, column.values, clipped_rows))
 
-        notes += _format_number_notes([feature.name for feature in self.numeric_features], numeric)
+        notes = _format_number_notes([feature.name for feature in self.numeric_features], numeric)
 
         start = len(self.numeric_features)
         for encoder, categories in zip(self.categorical_features, categorical, strict=True):
@@ -239,15 +238,6 @@ def _infer_shared_formats(columns: Mapping[str, ParsedNumbers]) -> dict[str, Num
         marks = parsed.decimal_marks or shared_marks
         formats[name] = NumberFormat(min(marks) if len(marks) == 1 else None)
     return formats
-
-
-def _format_clipping_note(table: RawTable, name: str, values: np.ndarray, rows: np.ndarray) -> str:
-    examples = [f"{values[row]:.6g} in {table.describe_row_location(row)}" for row in rows[:_MAX_LISTED_ROWS]]
-    return (
-        f"Column {name!r} has {format_count(len(rows), 'outlying value')} ({', '.join(examples)}"
-        f"{', …' if len(rows) > len(examples) else ''}), clipped to the range of the others. "
-        "A fit with --scale standard clips nothing."
-    )
 
 
 def _format_number_notes(names: Sequence[str], columns: Sequence[NumericColumn]) -> list[str]:

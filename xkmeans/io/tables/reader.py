@@ -47,7 +47,7 @@ def read_table(
     one-hot encoded columns. `label`, `weight` and `name` are the columns with each row's known category,
     sample weight and display name.
 
-    `scale="auto"` takes the logarithm of heavy-tailed columns, clips outliers and standardizes; arrays and
+    `scale="auto"` takes the logarithm of heavy-tailed columns and standardizes; arrays and
     vectors stay unchanged. "standard" only standardizes, and "none" does nothing. `log` names the columns
     whose logarithm is taken, in place of the automatic choice.
 
