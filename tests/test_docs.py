@@ -1,5 +1,6 @@
 """Run the Python examples and the commands in the documentation, and check its links."""
 
+import inspect
 import re
 import shlex
 import shutil
@@ -8,6 +9,8 @@ import sys
 from pathlib import Path
 
 import pytest
+
+from xkmeans import kmeans
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,3 +71,21 @@ def test_links_resolve():
         assert target.exists(), f"{page.name} links to {path}"
         if anchor:
             assert anchor in find_anchors(target), f"{page.name} links to {path}#{anchor}"
+
+
+def test_option_table_lists_the_keyword_only_parameters_of_kmeans():
+    section = (ROOT / "docs/python.md").read_text(encoding="utf-8").split("## Options")[1].split("\n## ")[0]
+    documented = re.findall(r"\w+", " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)))
+    assert set(documented) == set(inspect.getfullargspec(inspect.unwrap(kmeans)).kwonlyargs)
+
+
+def test_textbook_command_clusters_unscaled_values(xkmeans):
+    (arguments,) = [text for text in find_commands(ROOT / "docs/command-line.md") if "lloyd" in text]
+    arguments = [ROOT / word if word.startswith("examples/") else word for word in shlex.split(arguments)]
+    assert xkmeans(*arguments, "--no-report", "--json")["scale"] == "none"
+
+
+def test_help_and_manual_give_the_same_default_memory_limit(xkmeans):
+    help_words = re.findall(r"\w+", xkmeans("fit", "--help"))
+    assert "three quarters" in " ".join(help_words)
+    assert "three quarters" in (ROOT / "docs/large-data.md").read_text(encoding="utf-8")

@@ -152,7 +152,7 @@ class StreamingParams:
     ] = None
     memory: Annotated[
         str | None,
-        _make_option(_LARGE_DATA, "The memory limit, such as 8GB. Default: the free memory.", metavar="SIZE"),
+        _make_option(_LARGE_DATA, "Such as 8GB. Default: three quarters of the free memory.", metavar="SIZE"),
     ] = None
     resume: Annotated[
         bool, _make_option(_LARGE_DATA, "Continue from the checkpoint of the same command.", "--resume")
