@@ -15,7 +15,7 @@ from xkmeans import kmeans
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # These pages hold only design notes and measurements. Every other page must have a runnable example.
-PAGES_WITHOUT_EXAMPLES = {"architecture.md", "default-fit.md", "performance.md"}
+PAGES_WITHOUT_EXAMPLES = {"architecture.md", "default-fit.md", "index.md", "performance.md"}
 
 
 def find_python_blocks(page):

@@ -34,7 +34,18 @@ def warn_caller(message: str, category: type[Warning]) -> None:
 
 
 class BackendUnavailableError(RuntimeError):
-    """The backend or kernel set that was requested cannot run. The message gives the cause and the remedy."""
+    """The backend or kernel set that was requested cannot run. The message gives the cause and the remedy.
+
+    Examples
+    --------
+    >>> from scipy.sparse import eye_array
+    >>> from xkmeans import BackendUnavailableError, kmeans
+    >>> try:
+    ...     kmeans(eye_array(3), 2, backend="torch")
+    ... except BackendUnavailableError as error:
+    ...     print(error)
+    backend='torch' ...
+    """
 
 
 class FallbackWarning(RuntimeWarning):

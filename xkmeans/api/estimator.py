@@ -1,6 +1,7 @@
 """`KMeans`: the scikit-learn interface, as a thin layer over `kmeans()` and its result."""
 
-import os
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Self
@@ -16,6 +17,7 @@ from ..arrays import Array
 from ..core.callback import Step
 from ..core.incremental import IncrementalState
 from ..errors import FewDistinctRowsWarning, warn_caller
+from ..io.paths import PathLike
 from ..io.shards import is_stored
 from ..runtime.executor import execute_job
 from ..runtime.frames import is_frame
@@ -28,40 +30,76 @@ from .result import Clustering, replace_centers
 
 
 class EmptyClusterWarning(FewDistinctRowsWarning, ConvergenceWarning):
-    """Matches the filters that were written for either library."""
+    """`FewDistinctRowsWarning`, in a form that filters for scikit-learn's warning also match."""
 
 
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
-    """k-means with exact labels, on the CPU or a GPU.
+    """k-means with exact labels, as a scikit-learn estimator.
+
+    The parameters are those of `kmeans`, whose documentation has the details.
 
     Parameters
     ----------
-    n_clusters : int
-    metric : "euclidean", "cosine" (spherical k-means) or "manhattan" (k-medians)
-    init : "auto", "k-means++", "random", centres (n_clusters, d) for one run of plain Lloyd, or a function
-        `init(X, n_clusters, random_state)` that returns them
-    n_init : int or "auto"; more runs never give a worse result
-    max_iter : the maximum number of centre updates in a Lloyd run
-    tol : stop when the centres' squared shift, over the mean column variance, is at most this; 0 runs
-        until no label changes
-    algorithm : "auto" (or "elkan") searches for the best objective; "lloyd" is the textbook iteration
-    backend : "auto", "numpy", "cupy", "torch" or "jax"
-    kernels : "auto", "portable", "cpu" or "cuda"
-    random_state : None, an int, or a NumPy generator
-    n_threads : the maximum number of CPU threads; None for all
-    memory_limit : a size such as "2GB"
-    callback : called with each `Step`; a true result ends the fit
-    verbose : show a progress bar
-    checkpoint : a directory in which a fit on large data records its progress
-    resume : continue from `checkpoint`
-    compute_labels : False skips the last exact pass; `labels_` and `inertia_` are then None
-    size_min, size_max : strict limits on the rows of a cluster; an int, or one for each cluster
-    copy_x : has no effect, since the input is never changed
+    n_clusters : int, default=8
+        The number of clusters.
+    metric : {"euclidean", "cosine", "manhattan"}, default="euclidean"
+        "cosine" is spherical k-means, and "manhattan" is k-medians.
+    init : {"auto", "k-means++", "random"}, array (k, d), data frame or callable, default="auto"
+        The seeding method, the initial centres of plain Lloyd, or a function that returns them.
+    n_init : int or "auto", default="auto"
+        The number of runs, of which the best is kept. "auto" is one.
+    max_iter : int, default=300
+        The maximum number of centre updates in a run of Lloyd's iteration.
+    tol : float, default=1e-4
+        The tolerance of the stopping rules. With 0, stop when no label changes.
+    algorithm : {"auto", "lloyd", "elkan"}, default="auto"
+        "auto" and "elkan" search for the lowest inertia. "lloyd" is the textbook iteration.
+    backend : {"auto", "numpy", "cupy", "torch", "jax"}, default="auto"
+        The array library that runs the fit.
+    kernels : {"auto", "portable", "cpu", "cuda"}, default="auto"
+        The implementation of the operations over rows.
+    random_state : int, Generator or RandomState, default=None
+        The seed. The same integer gives the same result.
+    n_threads : int, default=None
+        The maximum number of CPU threads. None uses every core that the process is allowed.
+    memory_limit : int or str, default=None
+        The memory limit for streamed input, in bytes or as a size such as "2GB".
+    callback : callable, default=None
+        Called with each `Step`. A true result ends the fit.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+    checkpoint : path, default=None
+        A directory in which the fit records its progress.
+    resume : bool, default=False
+        Continue from `checkpoint`.
+    compute_labels : bool, default=True
+        False skips the last exact pass. `labels_` and `inertia_` are then None.
+    size_min, size_max : int or array (k,), default=None
+        The minimum and maximum number of rows in each cluster.
+    copy_x : bool, default=True
+        Has no effect, because the input is never changed.
 
     Attributes
     ----------
-    cluster_centers_, labels_, inertia_, n_iter_, converged_, backend_, kernels_
-    result_ : the `Clustering` that `kmeans()` returns, whose `notes` say what ran and why
+    result_ : Clustering
+        The result of `kmeans`.
+    cluster_centers_ : array (k, d)
+        The centres. The methods use any others that are assigned to it.
+    labels_, inertia_, n_iter_, converged_, backend_, kernels_
+        The fields of `result_` with these names.
+    n_features_in_ : int
+        The number of columns.
+    feature_names_in_ : ndarray (d,)
+        The column names of a fitted data frame, if they are all strings.
+
+    Examples
+    --------
+    >>> from xkmeans import KMeans
+    >>> model = KMeans(2, random_state=0).fit([[0, 0], [0, 2], [0, 4], [9, 0], [9, 2]])
+    >>> model.cluster_centers_.tolist()
+    [[0.0, 2.0], [9.0, 1.0]]
+    >>> model.predict([[1, 1], [8, 8]]).tolist()
+    [0, 1]
     """
 
     _minibatch_state: IncrementalState | None = None
@@ -84,7 +122,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         memory_limit: int | str | None = None,
         callback: Callable[[Step], object] | None = None,
         verbose: bool = False,
-        checkpoint: str | os.PathLike[str] | None = None,
+        checkpoint: PathLike | None = None,
         resume: bool = False,
         compute_labels: bool = True,
         size_min: ArrayLike | None = None,
@@ -113,6 +151,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         self.copy_x = copy_x
 
     def fit(self, X: object, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Cluster the rows of `X`, and return the estimator. `y` is ignored."""
         _reject_batch(X)
         request = prepare_fit(X, self.n_clusters, sample_weight, vars(self))
         if request.options.run_count > 1 and not (isinstance(self.init, str) or callable(self.init)):
@@ -145,24 +184,27 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         return self
 
     def predict(self, X: object) -> Array:
+        """Return the index (n,) of the nearest centre of each row of `X`."""
         return self._get_model(X).predict(X)
 
     def transform(self, X: object) -> Array:
-        """The distance from each row to each centre."""
+        """Return the distances (n, k) from the rows of `X` to the centres."""
         return self._get_model(X).transform(X)
 
     def score(self, X: object, y: object = None, sample_weight: ArrayLike | None = None) -> float:
-        """Minus the inertia of `X`."""
+        """Return minus the inertia of `X` under the fitted centres. `y` is ignored."""
         return self._get_model(X).score(X, sample_weight)
 
     def fit_predict(self, X: object, y: object = None, sample_weight: ArrayLike | None = None) -> Array:
+        """Cluster the rows of `X`, and return their labels (n,). `y` is ignored."""
         self.fit(X, sample_weight=sample_weight)
         return self.labels_ if self.compute_labels else self.predict(X)
 
     def fit_transform(self, X: object, y: object = None, sample_weight: ArrayLike | None = None) -> Array:
+        """Cluster the rows of `X`, and return their distances (n, k) to the centres. `y` is ignored."""
         return self.fit(X, sample_weight=sample_weight)._get_model().transform(X)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write the model to an `.npz` file that `xkmeans.load` opens."""
         self._get_model().save(path)
 

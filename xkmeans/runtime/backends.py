@@ -34,7 +34,20 @@ class BackendSelection:
 
 
 def available_backends() -> dict[str, Availability]:
-    """Each backend, whether it works on this machine, and the remedy if it does not."""
+    """Test which backends work on this machine.
+
+    Returns
+    -------
+    dict of str to Availability
+        For each backend: whether it is `usable`; its version and device, or else the cause, in `detail`;
+        and the remedy in `cure`.
+
+    Examples
+    --------
+    >>> from xkmeans import available_backends
+    >>> available_backends()["numpy"].usable
+    True
+    """
     return {name: probe_backend(name) for name in BACKENDS if name != "auto"}
 
 
