@@ -19,6 +19,7 @@ import pyarrow.parquet as pq
 
 import xkmeans
 from xkmeans.api.fit import prepare_fit
+from xkmeans.kernels.assignment import Assignment
 from xkmeans.kernels.reductions import STATISTICS
 from xkmeans.runtime.executor import execute_job
 from xkmeans.sources import InMemorySource
@@ -118,8 +119,8 @@ def benchmark_memory(X, k, directory):
 def measure_pass_seconds(data, centers, memory_limit):
     def run_pass(source):
         if isinstance(source, InMemorySource):  # the cached bounds and sums would skip unchanged rows
-            source.cached_block.clear_results()
-        source.reduce_rows(STATISTICS, centers[None].copy())
+            source.accumulators.clear()
+        source.reduce_rows(STATISTICS, Assignment(centers[None]))
 
     def time_fastest_pass(source):
         return min(time_call(run_pass, source)[1] for _ in range(PASS_REPEAT_COUNT))

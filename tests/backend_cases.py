@@ -79,7 +79,7 @@ class BackendCase:
         assert result.kernels == self.kernels
         return result.value
 
-    def make_cached_block(self, X, weights=None, metric="euclidean"):
+    def make_block(self, X, weights=None, metric="euclidean"):
         return self.make_source(X, weights, metric).get_single_block()
 
     @property

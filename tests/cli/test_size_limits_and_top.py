@@ -151,3 +151,18 @@ def test_unusable_centers_are_rejected_by_name(xkmeans, vectors, values):
     np.save("centers.npy", values)
     error = xkmeans("predict", "centers.npy", "rows.npy", "--out", "labels.npy", status=2)
     assert "centers.npy does not hold centres" in error
+
+
+@pytest.mark.parametrize("arguments", [["rows.csv"], ["rows.parquet", "--memory", "700KB"]])
+def test_predict_applies_its_own_size_limits(xkmeans, vectors, arguments):
+    rows = vectors[:, :3] if arguments[0] == "rows.csv" else vectors
+    kmeans(read_table("rows.csv") if arguments[0] == "rows.csv" else rows, 4, random_state=0).save(
+        "model.npz"
+    )
+    labels_name = arguments[0].replace("rows", "labels")
+    command = ["predict", "model.npz", *arguments, "--out", labels_name]
+    assert sorted(xkmeans(*command, "--balanced", "--json")["sizes"]) == [250, 251, 251, 251]
+    expected = load("model.npz").assign(arguments[0], size_min=250, size_max=251)
+    np.testing.assert_array_equal(read_labels(labels_name), expected)
+    assert xkmeans(*command, "--size-max", "0,3,500,500", "--json")["sizes"] == [0, 3, 500, 500]
+    assert "cannot be combined with --top" in xkmeans(*command, "--balanced", "--top", 2, status=2)

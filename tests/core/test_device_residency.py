@@ -5,6 +5,7 @@ import pytest
 
 from xkmeans import kmeans
 from xkmeans.arrays import to_host
+from xkmeans.arrays.nested import map_arrays
 from xkmeans.core import lloyd_state, tuning
 from xkmeans.sources import InMemorySource
 
@@ -70,7 +71,7 @@ def test_compiled_steps_keep_their_shapes_and_read_nothing(monkeypatch):
     step_names = set()
 
     def describe_state(state):
-        return tuple(map(describe_state, state)) if isinstance(state, tuple) else (state.shape, state.dtype)
+        return map_arrays(lambda array: (array.shape, array.dtype), state)
 
     def compile_step(source, step, max_calls):
         def run_step(state):

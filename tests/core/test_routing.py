@@ -1,11 +1,15 @@
 """The default fit at large k, which trains with routed assignment."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 
 from xkmeans import kmeans
-from xkmeans.core import minibatch, tuning
+from xkmeans.core import minibatch, routing, strategy, tuning
+from xkmeans.errors import FewDistinctRowsWarning
 from xkmeans.kernels import block
+from xkmeans.kernels.center_groups import Routing
 
 from ..reference import assert_exact, compute_costs
 
@@ -92,6 +96,40 @@ def test_heavy_duplicates_do_not_hide_the_other_rows():
     _, points = make_grid()
     X = np.concatenate([points[:1].repeat(15_000, axis=0), points.repeat(4, axis=0)]).astype(np.float32)
     assert kmeans(X, K, random_state=0).inertia == 0
+
+
+@pytest.mark.parametrize("compute_labels", [True, False])
+@pytest.mark.parametrize("distinct_count", [20, 60])
+def test_a_fit_ends_when_routing_misses_the_centers_that_lie_on_rows(
+    monkeypatch, distinct_count, compute_labels
+):
+    k = 40
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(distinct_count, 32))[rng.integers(distinct_count, size=17_000)]
+    assignment_count = 0
+
+    def skip_minibatches(source, centers, *arguments):
+        return centers, Routing(routing.group_centers(source, centers, rng), probe_count=1)
+
+    def misplace_centers(source, centers, means, iteration_count):
+        nonlocal assignment_count
+        assignment_count += 1
+        assert assignment_count < 50
+        groups = regroup_centers(source, centers, means, iteration_count)
+        return groups._replace(labels=(groups.labels + 1) % 4)
+
+    regroup_centers = routing.regroup_centers
+    monkeypatch.setattr(tuning, "get_group_count", lambda k, d: 4)
+    monkeypatch.setattr(routing, "regroup_centers", misplace_centers)
+    monkeypatch.setattr(strategy, "run_minibatch", skip_minibatches)
+    with (
+        pytest.warns(FewDistinctRowsWarning, match="only 20 distinct")
+        if distinct_count < k
+        else nullcontext()
+    ):
+        result = kmeans(X, k, max_iter=5, compute_labels=compute_labels, random_state=0)
+    assert assignment_count > 1
+    assert len(np.unique(result.predict(X))) == min(k, distinct_count)
 
 
 def test_noise_is_assigned_exactly(probe_counts):

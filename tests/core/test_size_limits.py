@@ -1,5 +1,7 @@
 """Size limits: they hold on any feasible input, at the cost that an exact assignment solver finds."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -7,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.optimize import linear_sum_assignment
 
-from xkmeans import KMeans, kmeans
+from xkmeans import Clustering, KMeans, kmeans, load
 from xkmeans.arrays import to_host
 
 from ..reference import compute_costs, make_blobs
@@ -239,3 +241,63 @@ def test_unusable_limits_are_rejected_before_the_fit(options, message):
 def test_partial_fit_rejects_limits():
     with pytest.raises(ValueError, match="partial_fit cannot keep size limits"):
         KMeans(3, size_max=50).partial_fit(make_blobs(100, 2, 3))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan"])
+@settings(max_examples=25)
+@given(seed=st.integers(0, 2**32), kind=st.sampled_from(KINDS), n=st.integers(1, 60), k=st.integers(1, 20))
+def test_assign_gives_the_cheapest_labels_for_fixed_centers(metric, seed, kind, n, k):
+    rng = np.random.default_rng(seed)
+    X = make_rows(kind, n, 3, rng) + 0.5
+    model = Clustering.from_centers(rng.normal(size=(k, 3)), metric=metric)
+    sizes = rng.multinomial(n, rng.dirichlet(np.ones(k)))  # some are 0
+    lower = np.maximum(sizes - rng.integers(3, size=k), 0)
+    upper = sizes + rng.integers(3, size=k)
+    labels = model.assign(X, size_min=lower, size_max=upper)
+    actual_sizes = np.bincount(labels, minlength=k)
+    assert np.all((lower <= actual_sizes) & (actual_sizes <= upper))
+    costs = compute_costs(X, model.centers, metric)
+    assert costs[np.arange(n), labels].sum() == pytest.approx(compute_least_cost(costs, lower, upper), 1e-8)
+
+
+def test_assign_gives_each_row_of_a_batch_its_own_center(backend_case):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(2, 9, 3)).astype(np.float32)
+    centers = rng.normal(size=(12, 3)).astype(np.float32)
+    model = Clustering.from_centers(centers, **backend_case.resource_options)
+    all_labels = to_host(model.assign(backend_case.asarray(X), size_max=1))
+    for rows, labels in zip(X, all_labels, strict=True):
+        np.testing.assert_array_equal(labels, linear_sum_assignment(compute_costs(rows, centers))[1])
+
+
+def test_assign_streams_many_rows_and_rejects_infeasible_limits(tmp_path):
+    X = make_rows("skewed", 1200, 3, np.random.default_rng(0))
+    np.save(tmp_path / "rows.npy", X)
+    model = Clustering.from_centers(X[:8])
+    labels = model.assign(tmp_path / "rows.npy", size_max=150)
+    costs = compute_costs(X, X[:8])
+    assert costs[np.arange(1200), labels].sum() == pytest.approx(compute_least_cost(costs, 150, 150), 1e-9)
+    np.testing.assert_array_equal(model.assign(X), costs.argmin(axis=1))
+    with pytest.raises(ValueError, match="size_max=149, 8 clusters hold 1,192 rows, but there are 1,200"):
+        model.assign(X, size_max=149)
+
+
+@pytest.mark.parametrize("has_digest", [True, False])  # an older model file has none
+def test_only_the_fitted_rows_keep_their_labels(tmp_path, has_digest):
+    X = np.random.default_rng(0).normal(size=(200_000, 2)).astype(np.float32)
+    model = kmeans(X, 4, size_max=50_000, random_state=0)
+    assert (model.labels != model.predict(X)).any()
+    (model if has_digest else replace(model, row_digests=None)).save(tmp_path / "model.npz")
+    model = load(tmp_path / "model.npz")
+    np.save(tmp_path / "rows.npy", X)
+    for rows in (X, X.astype(float), sparse.csr_array(X), tmp_path / "rows.npy"):
+        np.testing.assert_array_equal(model.find_assignment(rows)[0], model.labels)
+    X[np.argmax(model.labels == 0)] = model.centers[1]
+    np.testing.assert_array_equal(model.find_assignment(X)[0], model.predict(X))
+
+
+def test_a_batch_keeps_its_labels_unless_its_rows_are_reordered():
+    X = np.random.default_rng(0).lognormal(size=(3, 200, 2))
+    model = kmeans(X, 4, size_max=50, random_state=0)
+    np.testing.assert_array_equal(model.find_assignment(X)[0], model.labels)
+    np.testing.assert_array_equal(model.find_assignment(X[:, ::-1])[0], model.predict(X[:, ::-1]))

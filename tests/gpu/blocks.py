@@ -3,10 +3,9 @@
 import numpy as np
 
 from xkmeans.arrays import to_host
+from xkmeans.kernels.assignment import AssignedBlock, Assignment
 from xkmeans.kernels.block import BlockConfig
-from xkmeans.kernels.cache import CachedBlock
 from xkmeans.kernels.portable.dense import PortableBlock
-from xkmeans.kernels.reductions import PROJECTED_STATISTICS
 from xkmeans.metrics import METRICS
 
 from ..reference import normalize_rows
@@ -18,21 +17,27 @@ class BlockComparison:
         config = BlockConfig(METRICS[metric], **{"cache_budget_bytes": 2**26} | options)
         device_weights = None if weights is None else context.asarray(weights)
         self.context = context
-        self.expected = CachedBlock(PortableBlock(X, weights, config))
-        self.actual = CachedBlock(block_class(context.asarray(X), device_weights, config))
+        self.expected = PortableBlock(X, weights, config)
+        self.actual = block_class(context.asarray(X), device_weights, config)
+        self._accumulators = {}
 
     @property
     def assigner(self):
-        return self.actual.block.assigner
+        return self.actual.assigner
+
+    def assign_rows(self, centers):
+        """The block under test and the portable one, both assigned to `centers`."""
+        assignment = Assignment(self.context.asarray(centers))
+        actual = AssignedBlock(self.actual, assignment, accumulators=self._accumulators)
+        return actual, AssignedBlock(self.expected, Assignment(centers))
 
     def check_iterations(self, centers, count=1):
         """Compare labels and statistics in `count` Lloyd iterations from `centers`, and return the next."""
         for _ in range(count):
-            device_centers = self.context.asarray(centers)
-            actual = to_host(self.actual.get_statistics(device_centers).packed)
-            expected = self.expected.get_statistics(centers)
-            labels = to_host(self.actual.get_labels(device_centers))
-            np.testing.assert_array_equal(labels, self.expected.get_labels(centers))
+            assigned, expected_assigned = self.assign_rows(centers)
+            actual = to_host(assigned.compute_statistics().packed)
+            expected = expected_assigned.compute_statistics()
+            np.testing.assert_array_equal(to_host(assigned.get_labels()), expected_assigned.get_labels())
             tolerance = 1e-12 * max(np.abs(expected.sums).max(), expected.weights.max())
             np.testing.assert_allclose(actual, expected.packed, rtol=1e-9, atol=tolerance)
             weights = expected.weights[..., None]
@@ -41,7 +46,8 @@ class BlockComparison:
 
     def check_projected_statistics(self, centers):
         axes = normalize_rows(centers.reshape(-1, centers.shape[2])).reshape(centers.shape)
-        arguments = (centers, axes, axes[..., 0].copy())
-        actual = PROJECTED_STATISTICS.compute(self.actual, *map(self.context.asarray, arguments))
-        expected = PROJECTED_STATISTICS.compute(self.expected, *arguments)
+        arguments = (axes, axes[..., 0].copy())
+        labels, expected_labels = (assigned.get_labels() for assigned in self.assign_rows(centers))
+        actual = self.actual.compute_projected_statistics(labels, *map(self.context.asarray, arguments))
+        expected = self.expected.compute_projected_statistics(expected_labels, *arguments)
         np.testing.assert_allclose(to_host(actual.packed), expected.packed, atol=1e-7)

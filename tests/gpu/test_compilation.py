@@ -25,8 +25,8 @@ def launch_every_kernel(cuda, context, d, dtype, metric):
     X = make_blobs(80, d, 5).astype(dtype)
     comparison = BlockComparison(cuda.CudaBlock, context, X, metric)
     centers = context.asarray(comparison.check_iterations(X[None, :5].astype(float), 2))
-    block = comparison.actual.block
-    block.argsort_rows(FARTHEST_PER_CLUSTER.compute(comparison.actual, centers).costs)
+    block = comparison.actual
+    block.argsort_rows(FARTHEST_PER_CLUSTER.compute(comparison.assign_rows(centers)[0]).costs)
     block.find_nearest_routed(centers, CenterGroups(centers, context.arange(5, np.int32)[None]), 1)
     block.compute_costs(centers, slice(0, 3), np.float64)
 

@@ -40,7 +40,7 @@ def test_ties_and_overflowing_scores_are_resolved(array_context):
 
 def test_tf32_widens_the_error_margin(monkeypatch):
     def get_product_error():
-        return BlockComparison(CupyBlock, HOST, np.eye(3)).actual.block._product_error
+        return BlockComparison(CupyBlock, HOST, np.eye(3)).actual._product_error
 
     assert get_product_error() < 2**-19
     monkeypatch.setenv("CUPY_TF32", "1")

@@ -138,7 +138,7 @@ def test_large_clusters_are_summed_to_the_same_bits(compare, context):
     def compute_statistics_bytes():
         comparison = compare(X, weights=weights)
         centers = comparison.check_iterations(X[None, :2], 2)[:, ::-1].copy()  # then every row moves
-        return to_host(comparison.actual.get_statistics(context.asarray(centers)).packed).tobytes()
+        return to_host(comparison.assign_rows(centers)[0].compute_statistics().packed).tobytes()
 
     assert compute_statistics_bytes() == compute_statistics_bytes()
 
@@ -150,7 +150,7 @@ def test_sums_keep_their_precision_beside_far_larger_ones(compare, context, magn
     weights = np.ones((1, 90))
     weights[0, :30] = weight
     labels = np.int32([[0] * 30 + [1] * 60])
-    accumulator = compare(X, weights=weights).actual.block.make_accumulator(1, 2)
+    accumulator = compare(X, weights=weights).actual.make_accumulator(1, 2)
     accumulator.update_statistics(context.asarray(1 - labels))  # each cluster has held the other's rows
     actual = to_host(accumulator.update_statistics(context.asarray(labels)).packed)[0]
     terms = np.column_stack([X, np.ones(90), np.vecdot(X, X)]) * weights.T
@@ -162,8 +162,8 @@ def test_16_bit_rows_are_read_in_place(compare, context, launches, dtype, pointe
     X = make_blobs(100, 20, 3).astype(dtype)
     comparison = compare(X)
     centers = comparison.check_iterations(X[None, :3].astype(np.float32))
-    costs = to_host(comparison.actual.get_assigned_costs(context.asarray(centers)))
-    np.testing.assert_allclose(costs, comparison.expected.get_assigned_costs(centers))
+    actual, expected = comparison.assign_rows(centers)
+    np.testing.assert_allclose(to_host(actual.costs), expected.costs)
     readers = [variant for kernel, variant in launches if kernel.__code__.co_varnames[0] == "data_ptr"]
     assert {variant.arguments[0][0] for variant in readers} == {pointer_type}
 
@@ -180,7 +180,7 @@ def test_a_new_n_or_k_compiles_nothing(compare, launches):
 
 def test_argsort_is_stable(compare, context):
     values = np.random.default_rng(0).choice([-np.inf, -1.5, 0, 2, 1e300, np.inf], (2, 150))
-    actual = compare(np.eye(2)).actual.block.argsort_rows(context.asarray(values))
+    actual = compare(np.eye(2)).actual.argsort_rows(context.asarray(values))
     np.testing.assert_array_equal(to_host(actual), np.argsort(values, axis=1, stable=True))
 
 
@@ -188,9 +188,7 @@ def test_argmax_by_label_finds_the_first_maximum(compare, context):
     rng = np.random.default_rng(0)
     labels = rng.integers(0, 40, (2, 700), np.int32) * 2
     costs = np.where(labels == 6, -1.0, rng.integers(-1, 5, (2, 700)))
-    actual = compare(np.eye(2)).actual.block.argmax_by_label(
-        context.asarray(costs), context.asarray(labels), 81
-    )
+    actual = compare(np.eye(2)).actual.argmax_by_label(context.asarray(costs), context.asarray(labels), 81)
     np.testing.assert_array_equal(to_host(actual), argmax_by_label(HOST, costs, labels, 81))
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from xkmeans import arrays
 from xkmeans.core import minibatch, tuning
+from xkmeans.core.assignment import EXACT_RULE
 from xkmeans.core.convergence import ConvergenceCriterion
 from xkmeans.core.lloyd import iterate_lloyd
 from xkmeans.core.lloyd_state import initialize_state
@@ -95,13 +96,13 @@ def run_second_iteration(launches, batch_size, n, k, metric):
     source = INTERPRETER.make_source(X, metric=metric)
     assert reads["copy"] > 0  # of the validation, which shows that reads are counted
     criterion = ConvergenceCriterion(max_iter=9, tol=1e-4)
-    state = initialize_state(source, as_device_array(X[:, :k]), 0)
-    criterion.calibrate_tolerance(source, state.assignment.statistics)
-    state = iterate_lloyd(source, criterion, state)
+    state = initialize_state(source, EXACT_RULE.assign_rows(source, as_device_array(X[:, :k])), 0)
+    criterion = criterion.calibrate_tolerance(source, state.clusters.statistics)
+    state = iterate_lloyd(source, EXACT_RULE, criterion, state)
     assert source.block.is_replayable
     reads.clear()
     launches.clear()
-    iterate_lloyd(source, criterion, state)
+    iterate_lloyd(source, EXACT_RULE, criterion, state)
     return +reads, [kernel.__name__.removesuffix("_kernel") for kernel, _ in launches]
 
 

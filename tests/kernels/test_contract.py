@@ -5,7 +5,8 @@ import pytest
 from scipy import sparse
 
 from xkmeans.arrays import to_host
-from xkmeans.kernels.reductions import FARTHEST_PER_CLUSTER, PROJECTED_STATISTICS
+from xkmeans.kernels.assignment import AssignedBlock, Assignment
+from xkmeans.kernels.reductions import FARTHEST_PER_CLUSTER
 
 from ..reference import METRICS, compute_costs, make_blobs, normalize_rows
 
@@ -27,15 +28,16 @@ def check_operations(case, X, user_input, k, metric):
     weights = np.random.default_rng(0).random(len(X))
     points = normalize_rows(X.astype(float)) if metric == "cosine" else X.astype(float)
     tolerance = 100 * case.tolerance
-    cached = case.make_cached_block(user_input, weights, metric)
-    block = cached.block
+    block = case.make_block(user_input, weights, metric)
+    accumulators = {}
     context = block.context
 
     for centers in generate_perturbed_centers(X, k, case.select_size(6, 3)):
         costs = compute_costs(X, centers, metric)
         device_centers = context.asarray(centers[None])
-        statistics = cached.get_statistics(device_centers)
-        labels = to_host(cached.get_labels(device_centers))[0]
+        assigned = AssignedBlock(block, Assignment(device_centers), accumulators=accumulators)
+        statistics = assigned.compute_statistics()
+        labels = to_host(assigned.get_labels())[0]
         if case.has_float64:
             np.testing.assert_array_equal(labels, costs.argmin(axis=1))
         one_hot = (labels == np.arange(k)[:, None]) * weights
@@ -43,7 +45,7 @@ def check_operations(case, X, user_input, k, metric):
         np.testing.assert_allclose(to_host(statistics.weights)[0], one_hot.sum(axis=1), atol=tolerance)
 
     costs = costs / block.metric.objective_scale
-    assigned_costs = to_host(cached.get_assigned_costs(device_centers))[0]
+    assigned_costs = to_host(assigned.costs)[0]
     np.testing.assert_allclose(assigned_costs, costs.min(axis=1), tolerance, 2 * tolerance)
 
     current_costs = context.asarray(costs[None, :, 0], context.accumulator_dtype)
@@ -56,7 +58,7 @@ def check_operations(case, X, user_input, k, metric):
     axes = normalize_rows(centers.astype(float))
     offsets = np.linspace(0, 1, k)
     arguments = [context.asarray(values[None], context.accumulator_dtype) for values in (axes, offsets)]
-    actual = PROJECTED_STATISTICS.compute(cached, device_centers, *arguments).sums
+    actual = block.compute_projected_statistics(assigned.get_labels(), *arguments).sums
     projections = np.vecdot(points, axes[labels]) - offsets[labels]
     np.testing.assert_allclose(
         to_host(actual)[0], (one_hot * projections) @ points, tolerance, 10 * tolerance
@@ -64,10 +66,9 @@ def check_operations(case, X, user_input, k, metric):
 
 
 def check_labels(case, user_input, X, centers):
-    cached = case.make_cached_block(user_input)
-    device_centers = cached.block.context.asarray(centers[None])
-    cached.get_statistics(device_centers)
-    labels = to_host(cached.get_labels(device_centers))[0]
+    block = case.make_block(user_input)
+    device_centers = block.context.asarray(centers[None])
+    labels = to_host(AssignedBlock(block, Assignment(device_centers)).get_labels(is_iterating=True))[0]
     np.testing.assert_array_equal(labels, compute_costs(X, centers).argmin(axis=1))
 
 
@@ -102,8 +103,8 @@ def test_sparse_rows_with_equal_columns_and_norms_are_not_duplicates(host_backen
 
 def test_farthest_row_per_cluster_has_positive_weight(backend_case):
     X = np.float32([[1], [-3], [3], [4], [20], [12], [41]])
-    cached = backend_case.make_cached_block(X, [1, 1, 1, 0, 1, 1, 0])
-    centers = cached.block.context.asarray(np.float32([[[0], [99], [18], [40]]]))
-    farthest = FARTHEST_PER_CLUSTER.compute(cached, centers)
+    block = backend_case.make_block(X, [1, 1, 1, 0, 1, 1, 0])
+    centers = block.context.asarray(np.float32([[[0], [99], [18], [40]]]))
+    farthest = FARTHEST_PER_CLUSTER.compute(AssignedBlock(block, Assignment(centers)))
     assert to_host(farthest.costs).tolist() == [[9, -1, 36, -1]]
     assert to_host(farthest.points)[0, ::2, 0].tolist() == [-3, 12]

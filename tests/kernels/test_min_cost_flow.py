@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.optimize import linear_sum_assignment
 
-from xkmeans.core.size_limits.limits import make_size_limits
-from xkmeans.core.size_limits.transport import Arcs, Transport
 from xkmeans.kernels.cpu import min_cost_flow
+from xkmeans.transport.flow import Arcs, Transport
+from xkmeans.transport.limits import make_size_limits
 
 FORBIDDEN_COST = 1e6
 

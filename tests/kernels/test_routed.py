@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from xkmeans.arrays import to_host
+from xkmeans.kernels.assignment import AssignedBlock, Assignment
 from xkmeans.kernels.center_groups import CenterGroups, Routing
 
 from ..reference import compute_costs, make_blobs, normalize_rows
@@ -20,20 +21,20 @@ def compute_expected_labels(X, centers, means, group_labels, probe_count, metric
 def check_routed_labels(backend_case, X, centers, means, probe_count, metric="euclidean"):
     """Assert the labels, and return how many differ from the exact ones."""
     X = X[: backend_case.select_size(len(X), 12)]
-    cached = backend_case.make_cached_block(X, metric=metric)
-    if not cached.block.supports_routing or not backend_case.has_float64:
+    block = backend_case.make_block(X, metric=metric)
+    if not block.supports_routing or not backend_case.has_float64:
         pytest.skip("needs a routed kernel, and float64 for the comparison")
-    context = cached.block.context
+    context = block.context
     means = normalize_rows(means) if metric == "cosine" else means
     group_labels = compute_costs(centers, means, metric).argmin(axis=1).astype(np.int32)
     groups = CenterGroups(context.asarray(means[None].astype(float)), context.asarray(group_labels[None]))
     device_centers = context.asarray(centers[None])
-    with cached.use_routing(Routing(groups, probe_count)):
-        actual = to_host(cached.get_labels(device_centers))[0]
+    routed = Assignment(device_centers, routing=Routing(groups, probe_count))
+    actual = to_host(AssignedBlock(block, routed).get_labels())[0]
     np.testing.assert_array_equal(
         actual, compute_expected_labels(X, centers, means, group_labels, probe_count, metric)
     )
-    exact = to_host(cached.get_labels(device_centers))[0]
+    exact = to_host(AssignedBlock(block, Assignment(device_centers)).get_labels())[0]
     np.testing.assert_array_equal(exact, compute_costs(X, centers, metric).argmin(axis=1))
     return np.count_nonzero(actual != exact)
 

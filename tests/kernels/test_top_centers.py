@@ -5,16 +5,18 @@ import pytest
 from scipy import sparse
 
 from xkmeans.arrays import to_host
+from xkmeans.kernels.assignment import AssignedBlock, Assignment
 
 from ..reference import METRICS, compute_costs, make_blobs
 
 
 def find_top_centers(case, X, centers, count, metric="euclidean", prices=None):
-    cached = case.make_cached_block(X, None, metric)
-    context = cached.block.context
+    block = case.make_block(X, None, metric)
+    context = block.context
     device_centers = context.asarray(np.asarray(centers, float)[None], context.accumulator_dtype)
-    top = cached.get_top_centers(device_centers, count, None if prices is None else prices[None])
-    return to_host(top.labels)[0], to_host(top.costs)[0] * cached.block.metric.objective_scale
+    assignment = Assignment(device_centers, prices=None if prices is None else prices[None])
+    top = AssignedBlock(block, assignment).find_top_centers(count)
+    return to_host(top.labels)[0], to_host(top.costs)[0] * block.metric.objective_scale
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -81,9 +83,10 @@ def test_batch_items_are_independent(backend_case, shares_rows):
     X = np.random.default_rng(0).integers(9, size=(3, 50, 4)).astype(float)
     centers = X[:, :20].copy()
     X = X[:1] if shares_rows else X
-    cached = backend_case.make_cached_block(X)
-    context = cached.block.context
-    labels = to_host(cached.get_top_centers(context.asarray(centers, context.accumulator_dtype), 4).labels)
+    block = backend_case.make_block(X)
+    context = block.context
+    assignment = Assignment(context.asarray(centers, context.accumulator_dtype))
+    labels = to_host(AssignedBlock(block, assignment).find_top_centers(4).labels)
     for item in range(3):
         expected = np.argsort(compute_costs(X[item % len(X)], centers[item]), axis=1, stable=True)[:, :4]
         np.testing.assert_array_equal(labels[item], expected)

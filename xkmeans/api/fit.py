@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Array, to_host
 from ..core.callback import CallbackDispatcher, Step
-from ..core.size_limits.limits import SizeLimits
 from ..core.solve import Solution, solve_kmeans
 from ..core.strategy import FitConfig
 from ..errors import FewDistinctRowsWarning, warn_caller
@@ -27,6 +27,7 @@ from ..runtime.resume import attach_checkpoint
 from ..runtime.validation import as_centers, as_source, as_weights, is_prepared, warn_of_image
 from ..sources import DataSource, InMemorySource
 from ..sources.base import NO_DIRECTION_MESSAGE
+from ..transport.limits import SizeLimits
 from ..utils.keywords import suggest_keywords
 from ..utils.progress import show_progress_bar
 from ..utils.text import format_count, format_list, parse_bytes
@@ -39,7 +40,7 @@ from .model_input import (
     select_usable_weights,
 )
 from .result import Clustering
-from .size_limits import validate_size_limits
+from .size_limits import format_digests, validate_size_limits
 
 _PHASE_DESCRIPTIONS = {
     "seeding": "Seeded",
@@ -199,29 +200,8 @@ def solve_request(
     source: DataSource, request: FitRequest, row_operations: Sequence[RowOperation] = ()
 ) -> Solution:
     """Run the core. `row_operations` are computed in the same pass as the labels."""
-    options = request.options
-    solve: Any = solve_kmeans
-    if request.size_limits is not None:
-        from ..core.size_limits.fit import solve_with_limits  # imports SciPy's graph algorithms
-
-        def solve(source: DataSource, config: FitConfig, *arguments: Any) -> Solution:
-            return solve_with_limits(source, config, request.size_limits, *arguments)  # type: ignore[arg-type]
-
     with _open_callbacks(request) as callbacks:
-        best = solve(source, make_fit_config(source, request), callbacks, row_operations)
-        while callable(options.init) and not callbacks.stopped and callbacks.run + 1 < options.run_count:
-            from ..kernels.reductions import INERTIA
-
-            callbacks.run += 1
-            source.reset_bounds()
-            config = make_fit_config(source, replace(request, seed=request.seed + callbacks.run))
-            solutions = [best, solve(source, config, callbacks, row_operations)]
-            inertias = [
-                source.reduce_rows(INERTIA, each.result.centers) if each.inertia is None else each.inertia
-                for each in solutions
-            ]
-            best = solutions[to_host(inertias[1]).item() < to_host(inertias[0]).item()]
-    return best
+        return solve_kmeans(source, make_fit_config(source, request), callbacks, row_operations)
 
 
 def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
@@ -233,11 +213,6 @@ def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
     if k > row_count:
         raise ValueError(f"Cannot make {k} clusters from {row_count} rows (n_samples={row_count}).")
     _check_some_row_has_direction(source)
-    init = _call_init_function(options.init, job, request.seed) if callable(options.init) else options.init
-    if not isinstance(init, str):
-        init = as_centers(init, "init", source.shape, source.metric, source.context, source.dtype)
-        if init.shape[1] != k:
-            raise ValueError(f"init has {init.shape[1]} centres, but {k} clusters were requested.")
     start = options.start
     if start is not None:
         start = as_centers(start, "start", source.shape, source.metric, source.context, source.dtype)
@@ -245,15 +220,16 @@ def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
             raise ValueError(f"start has {start.shape[1]} centres, more than the {k} clusters requested.")
     return FitConfig(
         k=k,
-        init=init,
+        init=options.init if isinstance(options.init, str) else partial(_load_given_centers, source, request),
         start=start,
         searches=options.algorithm != "lloyd" and batch_size == 1,
-        n_init=options.run_count,
+        n_init=options.run_count if isinstance(options.init, str) or callable(options.init) else 1,
         max_iter=options.max_iter,
         tol=float(options.tol),
         seed=request.seed,
         checkpoint=job.checkpoint,
         compute_labels=options.compute_labels,
+        limits=request.size_limits,
     )
 
 
@@ -287,12 +263,24 @@ def build_clustering(request: FitRequest, job_result: JobResult[Solution]) -> Cl
         resources=request.job.resources,
         size_min=convert_limit(request.options.size_min),
         size_max=convert_limit(request.options.size_max),
+        row_digests=None if solution.row_digest is None else format_digests(solution.row_digest),
         **request.input_fields,
     )
 
 
 def _select_fields(data_class: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {field.name: keywords[field.name] for field in fields(data_class) if field.name in keywords}
+
+
+def _load_given_centers(source: DataSource, request: FitRequest, run_index: int) -> Array:
+    """The centers (b, k, d) that `init` holds or returns, on the rows' backend."""
+    init = request.options.init
+    if callable(init):
+        init = _call_init_function(init, request.job, request.seed + run_index)
+    centers = as_centers(init, "init", source.shape, source.metric, source.context, source.dtype)
+    if centers.shape[1] != request.job.k:
+        raise ValueError(f"init has {centers.shape[1]} centres, but {request.job.k} clusters were requested.")
+    return centers
 
 
 def _call_init_function(function: Callable[..., ArrayLike], job: Job, seed: int) -> ArrayLike:

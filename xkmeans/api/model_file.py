@@ -60,6 +60,7 @@ def write_model(model: Clustering, path: PathLike) -> None:
     header["arrays"] = list(arrays)
     header["feature_names"] = model.feature_names
     header |= {name: getattr(model, name) for name in _LIMIT_FIELDS}
+    header["row_digests"] = model.row_digests
     header["drift_baseline"] = model.drift_baseline
     header["preparation"] = None
     if model.preparation is not None:
@@ -128,6 +129,8 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any], file_size: int
         if len(feature_names) != centers.shape[-1]:
             raise ValueError("its feature_names do not match its centers")
         fields["feature_names"] = tuple(map(str, feature_names))
+    if (row_digests := header.get("row_digests")) is not None:
+        fields["row_digests"] = tuple(map(str, row_digests))
     fields["drift_baseline"] = header.get("drift_baseline")
     if (preparation := header["preparation"]) is not None:
         module_name, class_name = _PREPROCESSOR_CLASSES[preparation["kind"]]

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import HOST, Array, to_host
+from ..arrays import HOST, to_host
 from ..arrays.nested import move_nested
 from ..core.callback import CallbackDispatcher
 from ..core.incremental import IncrementalState, update_incrementally
@@ -72,15 +72,16 @@ def _update_state(
 ) -> tuple[Solution, IncrementalState]:
     if state is None:
         config = make_fit_config(source, replace(request, seed=request.options.draw_seed()))
-        centers: Array = config.init
         if isinstance(config.init, str):
             centers = find_best_run(source, config, CallbackDispatcher()).centers
+        else:
+            centers = config.init(0)
         state = IncrementalState(centers, ClusterStatistics.make_zeros(source.context, *centers.shape))
     else:
         state = move_nested(state, source.context)
     state = update_incrementally(source, state)
     weights = state.statistics.weights
-    result = LloydResult(state.centers, weights, np.array([batch_count + 1]), np.array([False]))
+    result = LloydResult(state.centers, None, weights, np.array([batch_count + 1]), np.array([False]))
     solution = (
         label_rows(source, result) if request.options.compute_labels else Solution(result, None, None, [])
     )

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Array, get_array_context, get_center_dtype, move_array, to_host
+from ..kernels.assignment import Assignment
 from ..kernels.reductions import INERTIA
 from ..kernels.row_operations import ASSIGNED_DISTANCES, DISTANCES, LABELS, RowOperation, make_top_operations
 from ..metrics import METRICS
@@ -22,7 +23,7 @@ from ..sources import DataSource
 from ..utils.caching import cached_property
 from ..utils.text import parse_bytes
 from .model_input import expand_rows, get_feature_names, match_input, select_usable_weights, takes_raw_numbers
-from .size_limits import bind_fitted_labels
+from .size_limits import AssignRows, select_assignment
 
 if TYPE_CHECKING:
     from ..analysis import DriftBaseline
@@ -52,6 +53,7 @@ class Clustering:
     input_paths: tuple[Path, ...] = field(default=(), repr=False)  # `save` never replaces these; not saved
     size_min: int | list[int] | None = field(default=None, repr=False)  # the limits that `labels` keep
     size_max: int | list[int] | None = field(default=None, repr=False)
+    row_digests: tuple[str, ...] | None = field(default=None, repr=False)  # of the rows fitted under limits
     drift_baseline: "DriftBaseline | None" = field(default=None, repr=False)
 
     @classmethod
@@ -104,9 +106,70 @@ class Clustering:
         labels, distances = self._map_rows(X, operations)
         return labels, distances
 
-    def find_assignment(self, X: object) -> tuple[Array, Array]:
-        """As `nearest`, except that the rows of a fit under size limits keep the labels of that fit."""
-        labels, distances = self._map_rows(X, [LABELS, ASSIGNED_DISTANCES], use_fitted_labels=True)
+    def assign(
+        self, X: object, *, size_min: ArrayLike | None = None, size_max: ArrayLike | None = None
+    ) -> Array:
+        """Label the rows of `X` at the least total cost that meets limits on the clusters' sizes.
+
+        The centres do not move, and the limits of the fit do not apply. Without limits this is `predict`.
+
+        Parameters
+        ----------
+        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
+            The rows, in any form that `predict` takes.
+        size_min : int or array (k,), default=None
+            The fewest rows in each cluster. None allows empty clusters.
+        size_max : int or array (k,), default=None
+            The most rows in each cluster.
+
+        Returns
+        -------
+        labels : array (n,) or (b, n)
+            The cluster of each row.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> model = Clustering.from_centers([[0.0], [10.0]])
+        >>> model.assign([[0], [1], [2], [9]], size_max=2).tolist()
+        [0, 0, 1, 1]
+        """
+        if size_min is None and size_max is None:
+            return self.predict(X)
+        return self._map_rows(X, [LABELS], (size_min, size_max))[0]
+
+    def find_assignment(
+        self, X: object, *, size_min: ArrayLike | None = None, size_max: ArrayLike | None = None
+    ) -> tuple[Array, Array]:
+        """Each row's cluster and its distance from that centre.
+
+        As `nearest`, except that the rows of a fit under size limits keep the labels of that fit.
+
+        Parameters
+        ----------
+        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
+            The rows, in any form that `predict` takes.
+        size_min : int or array (k,), default=None
+            With this or `size_max`, the labels are those of `assign`.
+        size_max : int or array (k,), default=None
+            As for `assign`.
+
+        Returns
+        -------
+        labels : array (n,) or (b, n)
+            The cluster of each row.
+        distances : array (n,) or (b, n)
+            The distance of each row from the centre of its cluster.
+
+        Examples
+        --------
+        >>> from xkmeans import kmeans
+        >>> X = [[0], [2], [4], [10]]
+        >>> model = kmeans(X, 2, init=[[0], [10]], size_max=2)
+        >>> model.find_assignment(X)[1].tolist()
+        [1.0, 1.0, 3.0, 3.0]
+        """
+        labels, distances = self._map_rows(X, [LABELS, ASSIGNED_DISTANCES], (size_min, size_max))
         return labels, distances
 
     def validate_top(self, top: int) -> int:
@@ -147,12 +210,12 @@ class Clustering:
         )
 
     def _map_rows(
-        self, X: object, operations: list[RowOperation], use_fitted_labels: bool = False
+        self, X: object, operations: list[RowOperation], limits: tuple[Any, Any] | None = None
     ) -> list[Array]:
+        """`limits` are the arguments of `find_assignment`. With None, each row gets its nearest center."""
         job, usable = self._make_job(X, None)
-        if use_fitted_labels:
-            operations = bind_fitted_labels(self, job, operations)
-        outputs = execute_job(job, map_source_rows, operations, self.centers).value
+        assign_rows = None if limits is None else select_assignment(self, job, *limits)
+        outputs = execute_job(job, map_source_rows, operations, self.centers, assign_rows).value
         return [expand_rows(job.matrix.convert_output(output), usable) for output in outputs]
 
     def _make_job(self, X: object, sample_weight: ArrayLike | None) -> tuple[Job, np.ndarray | None]:
@@ -181,12 +244,17 @@ def replace_centers(model: Clustering, centers: Array) -> Clustering:
     return replace(model, centers=centers, labels=None, weights=weights)
 
 
-def map_source_rows(source: DataSource, operations: list[RowOperation], centers: Array) -> list[Array]:
-    return source.map_rows(operations, _broadcast_centers(centers, source))
+def map_source_rows(
+    source: DataSource, operations: list[RowOperation], centers: Array, assign_rows: AssignRows | None
+) -> list[Array]:
+    centers = _broadcast_centers(centers, source)
+    return source.map_rows(
+        operations, Assignment(centers) if assign_rows is None else assign_rows(source, centers)
+    )
 
 
 def _compute_inertia(source: DataSource, centers: Array) -> Array:
-    return source.reduce_rows(INERTIA, _broadcast_centers(centers, source))
+    return source.reduce_rows(INERTIA, Assignment(_broadcast_centers(centers, source)))
 
 
 def _broadcast_centers(centers: Array, source: DataSource) -> Array:

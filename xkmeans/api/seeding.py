@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Array, to_host
 from ..core.seeding import get_default_trial_count, init_kmeans_plusplus
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import AssignedBlock, Assignment
 from ..kernels.row_operations import ASSIGNED_DISTANCES, LABELS
 from ..metrics import METRICS
 from ..runtime.executor import execute_job
@@ -84,11 +84,11 @@ def kmeans_plusplus(
 def _choose_rows(source: DataSource, k: int, trial_count: int, seed: int) -> tuple[Array, np.ndarray]:
     centers = init_kmeans_plusplus(source, k, np.random.default_rng(seed), trial_count, 1)
     labels, distances = (
-        to_host(output)[0] for output in source.map_rows([LABELS, ASSIGNED_DISTANCES], centers)
+        to_host(output)[0] for output in source.map_rows([LABELS, ASSIGNED_DISTANCES], Assignment(centers))
     )
     if (weights := source.get_host_weights()) is not None:
         distances = np.where(weights[0] > 0, distances, np.inf)
     # A seed is the nearest row of its cluster. One that repeats an earlier seed shares that one's row.
     order = np.lexsort((distances, labels))
-    first_copies = to_host(CachedBlock(source.make_block(centers)).get_labels(centers))[0]
+    first_copies = to_host(AssignedBlock(source.make_block(centers), Assignment(centers)).get_labels())[0]
     return centers, order[np.searchsorted(labels[order], first_copies)]

@@ -1,22 +1,26 @@
 """Size limits: checking them before any work is done, and recognizing the rows that they were kept on."""
 
-import math
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
-from ..arrays import move_array, to_host
-from ..core.size_limits.limits import SizeLimits, make_size_limits
-from ..core.size_limits.passes import bind_labels
-from ..kernels.reductions import INERTIA
-from ..kernels.row_operations import RowOperation
-from ..runtime.executor import execute_job
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..arrays import Array, to_host
+from ..kernels.assignment import Assignment
+from ..kernels.reductions import INERTIA, ROW_DIGEST
 from ..runtime.job import Job, plan_budget
 from ..runtime.options import Options, convert_limit
+from ..sources import DataSource
+from ..transport.limits import SizeLimits, make_size_limits
 from ..utils.text import format_bytes
 
 if TYPE_CHECKING:
     from .result import Clustering
 
-_SAME_INERTIA_TOLERANCE = 1e-5  # covers a device without float64
+AssignRows = Callable[[DataSource, Array], Assignment]  # of the rows and the centers (b, k, d)
+
 _BYTES_PER_ROW = 250  # the peak on the host: each row's candidates, and the solver's arcs
 
 
@@ -34,9 +38,14 @@ def validate_size_limits(job: Job, options: Options) -> SizeLimits | None:
         raise ValueError("Size limits apply to the labels, which compute_labels=False (--no-labels) skips.")
     if options.start is not None:
         raise ValueError("Size limits cannot be combined with start, nor with choose_k, which uses it.")
-    limits = make_size_limits(
-        convert_limit(options.size_min), convert_limit(options.size_max), row_count, job.k
-    )
+    return _make_job_limits(job, options.size_min, options.size_max, least_size=1)
+
+
+def _make_job_limits(
+    job: Job, size_min: ArrayLike | None, size_max: ArrayLike | None, least_size: int
+) -> SizeLimits:
+    row_count = job.matrix.shape[1]
+    limits = make_size_limits(convert_limit(size_min), convert_limit(size_max), row_count, job.k, least_size)
     if job.is_partitioned:
         budget = plan_budget(job)
         if (required_bytes := _BYTES_PER_ROW * row_count) > budget.available_bytes // 2:
@@ -49,17 +58,34 @@ def validate_size_limits(job: Job, options: Options) -> SizeLimits | None:
     return limits
 
 
-def bind_fitted_labels(model: "Clustering", job: Job, operations: list[RowOperation]) -> list[RowOperation]:
-    """`operations` under the model's own labels, if it has size limits and `job` has the rows of its fit."""
-    if not model.has_size_limits or model.labels is None or model.centers.ndim != 2:
-        return operations
-    labels = to_host(model.labels)
-    labels = labels[None, labels >= 0]
-    if labels.shape != tuple(job.matrix.shape[:2]):
-        return operations
-    (inertia,) = bind_labels([INERTIA], labels)
-    result = execute_job(
-        job, lambda source: source.reduce_rows(inertia, move_array(model.centers, source.context)[None, ...])
-    )
-    is_same = math.isclose(to_host(result.value).item(), model.inertia, rel_tol=_SAME_INERTIA_TOLERANCE)
-    return bind_labels(operations, labels) if is_same else operations
+def select_assignment(
+    model: "Clustering", job: Job, size_min: ArrayLike | None = None, size_max: ArrayLike | None = None
+) -> AssignRows:
+    """The function that labels the job's rows: within the given limits, or else as the fit did."""
+    if size_min is None and size_max is None:
+        return partial(_recall_fitted_labels, model)
+    from ..core.size_limits import assign_within_limits  # imports SciPy's sparse solvers
+
+    return partial(assign_within_limits, limits=_make_job_limits(job, size_min, size_max, least_size=0))
+
+
+def format_digests(digests: Array) -> tuple[str, ...]:
+    """The result of `ROW_DIGEST` as text, for each batch item."""
+    return tuple(digest.astype(">i4").tobytes().hex() for digest in to_host(digests))
+
+
+def _recall_fitted_labels(model: "Clustering", source: DataSource, centers: Array) -> Assignment:
+    """The model's own labels, if it has size limits and `source` has its rows; else the nearest."""
+    nearest = Assignment(centers)
+    if not model.has_size_limits or model.labels is None:
+        return nearest
+    labels = to_host(model.labels).astype(np.int32, copy=False)
+    fitted = Assignment(centers, labels[None, labels >= 0] if labels.ndim == 1 else labels)
+    if np.shape(fitted.labels) != tuple(source.shape[:2]):
+        return nearest
+    if model.row_digests is not None:
+        is_same = format_digests(source.reduce_rows(ROW_DIGEST, nearest)) == model.row_digests
+    else:  # an older model file: every row's cost at its stored label must add up to the stored inertia
+        tolerance = source.context.eps**0.6
+        is_same = np.allclose(to_host(source.reduce_rows(INERTIA, fitted)), model.inertia, tolerance, 0)
+    return fitted if is_same else nearest

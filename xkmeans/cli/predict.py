@@ -11,7 +11,15 @@ import typer
 from ..io.output_directory import open_output_directory
 from ..io.paths import check_no_input_overwrite
 from . import inputs, terminal
-from .params import DataPatterns, JsonFlag, OverwriteFlag, ReadParams, StreamingParams, VectorColumn
+from .params import (
+    DataPatterns,
+    JsonFlag,
+    OverwriteFlag,
+    ReadParams,
+    SizeParams,
+    StreamingParams,
+    VectorColumn,
+)
 
 if TYPE_CHECKING:
     from ..api.result import Clustering
@@ -47,6 +55,7 @@ def run_predict(
     overwrite: OverwriteFlag = False,
     json: JsonFlag = False,
     vector: VectorColumn = None,
+    size_params: SizeParams,
     streaming_params: StreamingParams,
     read_params: ReadParams,
 ) -> None:
@@ -59,7 +68,11 @@ def run_predict(
     if model.centers.ndim != 2:
         raise ValueError(f"{model_path} holds a batch of models; use xkmeans.load in Python.")
     model.validate_top(top)
-    notes = [_SIZE_LIMIT_NOTE] if model.has_size_limits else []
+    size_params.check_combination(has_one_k=True, sample_size=None)
+    limit_flags = size_params.get_changed_flags()
+    if limit_flags and top > 1:
+        raise ValueError(f"{limit_flags[0]} gives each row one cluster, so it cannot be combined with --top.")
+    notes = [_SIZE_LIMIT_NOTE] if model.has_size_limits and not limit_flags else []
     model = replace(model, size_min=None, size_max=None)  # even the fitted rows get their nearest center
     output_path = Path(out)
     paths = inputs.find_input_files(data)
@@ -85,7 +98,10 @@ def run_predict(
             directory.check_names(names)
         rows.check_label_paths(label_paths)
 
-        assignment = rows.assign_clusters(model, top)
+        limits = {}
+        if limit_flags:
+            limits = size_params.get_kmeans_options(rows.count_limited_rows(model.metric), len(model.centers))
+        assignment = rows.assign_clusters(model, top, **limits)
         summary = summarize_prediction(rows, model, assignment) | {"files": list(map(str, label_paths))}
         summary["notes"] += notes
         if directory is None:

@@ -1,8 +1,9 @@
-"""The assignment step: label each row with its nearest center, and sum the rows of each cluster."""
+"""The assignment step, which labels and sums the rows, and the update step, which moves the centers."""
 
 from typing import NamedTuple
 
 from ..arrays import Array
+from ..kernels.assignment import Assignment
 from ..kernels.reductions import FARTHEST_PER_CLUSTER, STATISTICS, Reduction
 from ..kernels.statistics import ClusterStatistics
 from ..sources import DataSource
@@ -11,19 +12,45 @@ from ..sources import DataSource
 _MIN_K_TO_PREFETCH = 2048
 
 
-class Assignment(NamedTuple):
-    centers: Array  # (B, k, d)
-    statistics: ClusterStatistics  # valid until the next assignment
-    empty_counts: Array  # (B,): of the clusters that have no weight
+class AssignmentRule:
+    """Each row goes to its nearest center. The subclasses route the rows, or limit the clusters' sizes."""
+
+    # Any other rule may read from the device, and may leave a center that lies on a row without that row.
+    is_exact = True
+
+    def assign_rows(self, source: DataSource, centers: Array) -> Assignment:
+        return source.assign_rows(Assignment(centers))
+
+
+EXACT_RULE = AssignmentRule()
+
+
+class Clusters(NamedTuple):
+    assignment: Assignment
+    statistics: ClusterStatistics  # valid until the source sums another assignment
+    empty_counts: Array  # (B,): the number of clusters that have no weight
+
+    @property
+    def centers(self) -> Array:
+        return self.assignment.centers
 
 
 def list_reductions(centers: Array, expect_empty: bool = False) -> list[Reduction]:
-    """What one pass should compute for an assignment."""
+    """The reductions that `sum_clusters` and the relocation of empty clusters will probably request."""
     needs_farthest = expect_empty or centers.shape[1] >= _MIN_K_TO_PREFETCH
     return [STATISTICS, FARTHEST_PER_CLUSTER] if needs_farthest else [STATISTICS]
 
 
-def assign_clusters(source: DataSource, centers: Array, expect_empty: bool = False) -> Assignment:
-    """`expect_empty` says that the farthest rows will probably be needed, to relocate empty clusters."""
-    statistics = source.reduce_rows(STATISTICS, centers, prefetch=list_reductions(centers, expect_empty)[1:])
-    return Assignment(centers, statistics, source.context.xp.count_nonzero(statistics.weights <= 0, axis=1))
+def sum_clusters(source: DataSource, assignment: Assignment, expect_empty: bool = False) -> Clusters:
+    """With `expect_empty`, a streamed pass also finds the rows to which empty clusters are relocated."""
+    prefetch = list_reductions(assignment.centers, expect_empty)[1:]
+    statistics = source.reduce_rows(STATISTICS, assignment, prefetch)
+    return Clusters(assignment, statistics, source.context.xp.count_nonzero(statistics.weights <= 0, axis=1))
+
+
+def update_centers(source: DataSource, assignment: Assignment, statistics: ClusterStatistics) -> Array:
+    """The point that minimizes each cluster's cost. An empty cluster keeps its center."""
+    centers = assignment.centers
+    if source.metric.additive:
+        return source.metric.compute_centers(source.context, statistics.sums, statistics.weights, centers)
+    return source.get_single_block().compute_medians(assignment.labels, centers)

@@ -1,47 +1,49 @@
 """The stopping rule of Lloyd's iteration."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 from ..arrays import Array
+from ..kernels.assignment import Assignment
 from ..kernels.reductions import SCATTER
 from ..kernels.statistics import ClusterStatistics
 from ..sources import DataSource
-from .assignment import Assignment
+from .assignment import Clusters
 
 # A variance below eps to this power of the mean square has lost too many digits to cancellation.
 _CANCELLATION_EXPONENT = 0.4
 
 
-@dataclass
+@dataclass(frozen=True)
 class ConvergenceCriterion:
     max_iter: int
-    tol: float = 0.0  # of the summed squared shift of the centers, as a fraction of the mean column variance
-    min_improvement: Array | float | None = None  # also stop when an update lowers the cost by less
+    tol: float = 0.0  # on the summed squared shift of the centers, as a fraction of the mean column variance
+    # Also stop when an update lowers the cost by less than the result (B,) of this function.
+    get_min_improvement: Callable[[], Array | float] | None = None
     # False lets a synchronous source save a pass: the weights are then those before the last update.
     assigns_after_convergence: bool = True
-    _max_shift: Array | None = None
+    max_shift: Array | None = None  # (b,): `tol` as an absolute shift
 
-    def with_min_improvement(self, min_improvement: Array | float) -> Self:
-        return replace(self, min_improvement=min_improvement)
+    def calibrate_tolerance(self, source: DataSource, statistics: ClusterStatistics) -> Self:
+        """This criterion with `max_shift`, from the `statistics` of any assignment of the rows."""
+        if self.tol == 0 or self.max_iter == 0:
+            return self
+        return replace(self, max_shift=self.tol * _compute_mean_column_variance(source, statistics))
 
-    def calibrate_tolerance(self, source: DataSource, statistics: ClusterStatistics) -> None:
-        """Turn `tol` into an absolute shift, from the first rows that this criterion is used on."""
-        if self.tol > 0 and self.max_iter > 0 and self._max_shift is None:
-            self._max_shift = self.tol * _compute_mean_column_variance(source, statistics)
-
-    def check_convergence(self, source: DataSource, assignment: Assignment, updated_centers: Array) -> Array:
+    def check_convergence(self, source: DataSource, clusters: Clusters, updated_centers: Array) -> Array:
         """Which batch items (B,) have converged with this update."""
         xp = source.context.xp
-        if self._max_shift is None and self.min_improvement is None:
+        if self.max_shift is None and self.get_min_improvement is None:
             # Two reductions, because a GPU library runs a single one in one thread block.
-            return xp.all(xp.all(updated_centers == assignment.centers, axis=2), axis=1)
-        steps = source.context.to_accumulator_dtype(updated_centers - assignment.centers)
+            return xp.all(xp.all(updated_centers == clusters.centers, axis=2), axis=1)
+        steps = source.context.to_accumulator_dtype(updated_centers - clusters.centers)
         shifts = xp.vecdot(steps, steps)
-        converged = xp.sum(shifts, axis=1) <= (0.0 if self._max_shift is None else self._max_shift)
-        if source.metric.squared and self.min_improvement is not None:
+        converged = xp.sum(shifts, axis=1) <= (0.0 if self.max_shift is None else self.max_shift)
+        if source.metric.squared and self.get_min_improvement is not None:
             # Moving a center to its cluster's mean lowers the cost by the weight times the squared step.
-            converged = converged | (xp.vecdot(shifts, assignment.statistics.weights) < self.min_improvement)
+            improvements = xp.vecdot(shifts, clusters.statistics.weights)
+            converged = converged | (improvements < self.get_min_improvement())
         return converged
 
 
@@ -53,5 +55,5 @@ def _compute_mean_column_variance(source: DataSource, statistics: ClusterStatist
     mean_square = source.metric.compute_mean_square(total.squared_norms, total.weights)
     variance = mean_square - xp.vecdot(mean, mean)
     if xp.any(variance < mean_square * source.context.eps**_CANCELLATION_EXPONENT):
-        variance = source.reduce_rows(SCATTER, mean)[:, None] / total.weights
+        variance = source.reduce_rows(SCATTER, Assignment(mean))[:, None] / total.weights
     return variance[:, 0] / d

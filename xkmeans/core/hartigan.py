@@ -4,11 +4,10 @@ Lloyd's iteration misses these moves, because a row biases its own center toward
 sequential and the rows are few, so they run on the host.
 """
 
-from dataclasses import replace
-
 import numpy as np
 
 from ..arrays import HOST, Array, to_host
+from ..kernels.assignment import Assignment
 from ..kernels.reductions import STATISTICS
 from ..kernels.statistics import ClusterStatistics
 from ..metrics import Metric
@@ -35,22 +34,23 @@ def refine_hartigan(source: InMemorySource, result: LloydResult, max_iter: int) 
     weights = np.ones(len(points)) if host_weights is None else host_weights[0]
     for _ in range(tuning.MAX_HARTIGAN_ROUNDS):
         converged = run_lloyd(source, result.centers, ConvergenceCriterion(max_iter))
-        result = replace(converged, n_iter=result.n_iter)
-        centers = _move_rows(source, result.centers, points, weights)
+        result = converged._replace(n_iter=result.n_iter)
+        centers = _move_rows(source, result.assignment, points, weights)
         if centers is None:
             break
-        result = replace(result, centers=centers)
+        result = result._replace(centers=centers, labels=None)
     return result
 
 
 def _move_rows(
-    source: InMemorySource, centers: Array, points: np.ndarray, weights: np.ndarray
+    source: InMemorySource, assignment: Assignment, points: np.ndarray, weights: np.ndarray
 ) -> Array | None:
     """The centers after one sweep over the rows, or None if no row moved."""
     context = source.context
     metric = source.metric
-    labels = to_host(source.cached_block.get_labels(centers))
-    statistics = ClusterStatistics(to_host(source.reduce_rows(STATISTICS, centers).packed).copy())
+    centers = assignment.centers
+    labels = to_host(assignment.labels)
+    statistics = ClusterStatistics(to_host(source.reduce_rows(STATISTICS, assignment).packed).copy())
     min_gain = _MIN_GAIN_ULPS * float(context.xp.finfo(centers.dtype).eps)
     prepared_centers = metric.prepare_points(context, centers)
     costs = source.block.compute_costs(prepared_centers, slice(0, len(points)), context.accumulator_dtype)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from ..arrays import Array
+from ..kernels.assignment import Assignment
 from ..kernels.reductions import STATISTICS
 from ..kernels.statistics import ClusterStatistics
 from ..sources import DataSource
@@ -14,6 +15,6 @@ class IncrementalState(NamedTuple):
 
 
 def update_incrementally(batch: DataSource, state: IncrementalState) -> IncrementalState:
-    statistics = STATISTICS.merge(state.statistics, batch.reduce_rows(STATISTICS, state.centers))
+    statistics = STATISTICS.merge(state.statistics, batch.reduce_rows(STATISTICS, Assignment(state.centers)))
     centers = batch.metric.compute_centers(batch.context, statistics.sums, statistics.weights, state.centers)
     return IncrementalState(centers, statistics)

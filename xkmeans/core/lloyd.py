@@ -1,71 +1,80 @@
-"""Lloyd's iteration, for B sets of centers (B, k, d) at once.
+"""Lloyd's iteration, for B sets of centers (B, k, d) at once and under any assignment rule.
 
-An iteration maps device arrays to device arrays and reads none of them, so a GPU runs ahead of Python.
-A batch item that has finished, or that has an empty cluster, is frozen until the host polls. The result
-therefore does not depend on how often it polls.
+Under the exact rule, an iteration maps device arrays to device arrays and reads none of them, so a GPU runs
+ahead of Python. `lloyd_state.py` holds the bookkeeping that this needs.
 """
 
 from functools import partial
 
-from ..arrays import Array, may_be_true
+from ..arrays import Array
+from ..kernels.assignment import Assignment
 from ..sources import DataSource
 from ..sources.checkpoint import Checkpoint
-from .assignment import assign_clusters
+from .assignment import EXACT_RULE, AssignmentRule, sum_clusters, update_centers
 from .callback import NO_CALLBACK, CallbackDispatcher
 from .convergence import ConvergenceCriterion
 from .empty_clusters import relocate_empty_clusters
-from .lloyd_state import LloydResult, LloydState, Poller, initialize_state, make_result
-from .update import update_centers
+from .lloyd_state import (
+    LloydResult,
+    LloydState,
+    Poller,
+    advance_state,
+    initialize_state,
+    needs_assignment,
+)
 
 
 def iterate_lloyd(
-    source: DataSource, criterion: ConvergenceCriterion, state: LloydState, max_empty_count: int = 0
+    source: DataSource,
+    rule: AssignmentRule,
+    criterion: ConvergenceCriterion,
+    state: LloydState,
+    max_empty_count: int = 0,
 ) -> LloydState:
     """Update the centers, relocate empty clusters, check convergence, and assign the rows."""
-    xp = source.context.xp
-    assignment = state.assignment
-    is_frozen = state.converged | (state.n_iter >= criterion.max_iter)
-
-    centers = update_centers(source, assignment.centers, assignment.statistics)
+    clusters = state.clusters
+    centers = update_centers(source, clusters.assignment, clusters.statistics)
     if max_empty_count:
-        centers = relocate_empty_clusters(source, assignment, centers, max_empty_count).centers
-    else:
-        is_frozen = is_frozen | (assignment.empty_counts > 0)
-    if may_be_true(source.context, is_frozen):
-        centers = xp.where(is_frozen[:, None, None], assignment.centers, centers)
-    converged = xp.where(is_frozen, state.converged, criterion.check_convergence(source, assignment, centers))
-    n_iter = xp.where(is_frozen, state.n_iter, state.n_iter + 1)
+        centers = relocate_empty_clusters(source, clusters, centers, max_empty_count).centers
+    converged = criterion.check_convergence(source, clusters, centers)
 
-    is_last = not source.is_asynchronous and not max_empty_count and bool(xp.all(converged))
-    if is_last and not criterion.assigns_after_convergence:
-        assignment = assignment._replace(centers=centers)
-    elif not is_last or xp.any(centers != assignment.centers):
-        assignment = assign_clusters(source, centers, expect_empty=max_empty_count > 0)
-    return LloydState(assignment, n_iter, converged, state.exhausted)
+    centers, state = advance_state(source, state, centers, converged, criterion, max_empty_count > 0)
+    if max_empty_count or needs_assignment(source, rule, criterion, state, centers):
+        clusters = sum_clusters(source, rule.assign_rows(source, centers), max_empty_count > 0)
+    elif not criterion.assigns_after_convergence:
+        clusters = clusters._replace(assignment=Assignment(centers))
+    return state._replace(clusters=clusters)
 
 
 def run_lloyd(
     source: DataSource,
-    centers: Array,
+    start: Array | Assignment,
     criterion: ConvergenceCriterion,
+    rule: AssignmentRule = EXACT_RULE,
     callbacks: CallbackDispatcher = NO_CALLBACK,
     checkpoint: Checkpoint | None = None,
 ) -> LloydResult:
-    """Iterate until every batch item has converged or reached `max_iter`, and leave no cluster empty."""
-    poller = Poller(source, criterion.max_iter, callbacks, checkpoint)
-    state = initialize_state(source, *poller.load_checkpoint(centers))
-    criterion.calibrate_tolerance(source, state.assignment.statistics)
-    iterate = source.compile_step(partial(iterate_lloyd, source, criterion), criterion.max_iter)
+    """Iterate until every batch item has converged or reached `max_iter`.
+
+    `start` is the first centers, or their assignment by `rule`. Under the exact rule, a cluster ends up
+    empty only if every row lies on a center.
+    """
+    poller = Poller(source, rule, criterion.max_iter, callbacks, checkpoint)
+    state = initialize_state(source, poller.load_first_assignment(start), poller.iteration)
+    del start
+    criterion = criterion.calibrate_tolerance(source, state.clusters.statistics)
+    iterate = partial(iterate_lloyd, source, rule, criterion)
+    compiled_iterate = source.compile_step(iterate, criterion.max_iter) if rule.is_exact else iterate
 
     while not (plan := poller.poll_state(state)).is_finished:
         if plan.fill_mask is not None:
             state = _fill_empty_clusters(source, state, plan.fill_mask, plan.max_empty_count)
         elif plan.max_empty_count:
-            state = iterate_lloyd(source, criterion, state, plan.max_empty_count)
+            state = iterate(state, plan.max_empty_count)
         else:
             for _ in range(plan.iteration_count):
-                state = iterate(state)
-    return make_result(source, state, poller.status)
+                state = compiled_iterate(state)
+    return poller.make_result(state)
 
 
 def _fill_empty_clusters(
@@ -73,10 +82,10 @@ def _fill_empty_clusters(
 ) -> LloydState:
     """Relocate without an update, before the first iteration or after the last, for the items in `mask`."""
     xp = source.context.xp
-    previous_centers = state.assignment.centers
-    relocation = relocate_empty_clusters(source, state.assignment, previous_centers, max_empty_count)
+    previous_centers = state.clusters.centers
+    relocation = relocate_empty_clusters(source, state.clusters, previous_centers, max_empty_count)
     centers = xp.where(mask[:, None, None], relocation.centers, previous_centers)
     exhausted = mask & ~relocation.has_distant_rows
     converged = xp.where(mask, exhausted & (state.converged | (state.n_iter == 0)), state.converged)
-    assignment = assign_clusters(source, centers, expect_empty=True)
-    return LloydState(assignment, state.n_iter, converged, state.exhausted | exhausted)
+    clusters = sum_clusters(source, EXACT_RULE.assign_rows(source, centers), expect_empty=True)
+    return LloydState(clusters, state.n_iter, converged, state.exhausted | exhausted)

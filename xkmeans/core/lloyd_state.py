@@ -1,22 +1,27 @@
-"""The state of Lloyd's iteration on the device, and the host's polling of it."""
+"""The state of Lloyd's iteration on the device, and the host's polling of it.
 
-from dataclasses import dataclass
+A batch item that has finished, or that has an empty cluster, is frozen until the host polls. The result
+therefore does not depend on how often it polls.
+"""
+
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, ArrayContext, move_array, to_host
+from ..arrays import Array, get_array_context, move_array, to_host
+from ..kernels.assignment import Assignment
 from ..sources import DataSource
 from ..sources.checkpoint import Checkpoint
-from .assignment import Assignment, assign_clusters
+from .assignment import AssignmentRule, Clusters, sum_clusters
 from .callback import CallbackDispatcher
+from .convergence import ConvergenceCriterion
 
 # Iterations between polls on a device: short at first, since those after convergence are wasted.
 POLL_INTERVALS = (2, 2, 4, 4, 8)
 
 
 class LloydState(NamedTuple):
-    assignment: Assignment
+    clusters: Clusters
     n_iter: Array  # (B,)
     converged: Array  # (B,)
     exhausted: Array  # (B,): some clusters stay empty, because every row lies on a center
@@ -31,43 +36,71 @@ class LloydStatus(NamedTuple):
     empty_counts: np.ndarray
 
 
-@dataclass(frozen=True)
-class LloydResult:
+class LloydResult(NamedTuple):
     centers: Array  # (B, k, d)
-    weights: Array  # (B, k): of the rows nearest to each center
+    labels: Array | None  # (B, n); None if they are the nearest centers, and would take a search to find
+    weights: Array  # (B, k): of each cluster's rows
     n_iter: np.ndarray  # (B,)
     converged: np.ndarray  # (B,)
 
-    def concatenate_with(self, context: ArrayContext, other: Self) -> "LloydResult":
-        return LloydResult(
-            context.xp.concat([self.centers, other.centers]),
-            context.xp.concat([self.weights, other.weights]),
-            np.concatenate([self.n_iter, other.n_iter]),
-            np.concatenate([self.converged, other.converged]),
-        )
+    @property
+    def assignment(self) -> Assignment:
+        return Assignment(self.centers, self.labels)
 
-    def select_batch_items(self, context: ArrayContext, indices: np.ndarray) -> "LloydResult":
-        device_indices = context.asarray(indices, context.index_dtype)
-        return LloydResult(
-            context.xp.take(self.centers, device_indices, axis=0),
-            context.xp.take(self.weights, device_indices, axis=0),
-            self.n_iter[indices],
-            self.converged[indices],
-        )
+    def select_with(self, other: Self, indices: np.ndarray) -> Self:
+        """The batch items `indices` of this result followed by `other`."""
+
+        def select_items(first: Array, second: Array) -> Array:
+            if first is None or second is None:
+                return None
+            context = get_array_context(first)
+            both = context.xp.concat([first, second])
+            return context.xp.take(both, context.asarray(indices, context.index_dtype), axis=0)
+
+        return self._make(map(select_items, self, other))
 
 
-def initialize_state(source: DataSource, centers: Array, completed_iterations: int) -> LloydState:
+def initialize_state(source: DataSource, assignment: Assignment, completed_iterations: int) -> LloydState:
     context = source.context
-    shape = (centers.shape[0],)
+    clusters = sum_clusters(source, assignment)
+    shape = clusters.empty_counts.shape
     all_false = context.full(shape, False, context.xp.bool)
-    assignment = assign_clusters(source, centers)
-    n_iter = context.full(shape, completed_iterations, assignment.empty_counts.dtype)
-    return LloydState(assignment, n_iter, all_false, all_false)
+    n_iter = context.full(shape, completed_iterations, clusters.empty_counts.dtype)
+    return LloydState(clusters, n_iter, all_false, all_false)
 
 
-def make_result(source: DataSource, state: LloydState, status: LloydStatus) -> LloydResult:
-    weights = source.context.xp.asarray(state.assignment.statistics.weights, copy=True)
-    return LloydResult(state.assignment.centers, weights, np.maximum(status.n_iter, 1), status.converged)
+def advance_state(
+    source: DataSource,
+    state: LloydState,
+    centers: Array,
+    converged: Array,
+    criterion: ConvergenceCriterion,
+    has_relocated: bool,
+) -> tuple[Array, LloydState]:
+    """The updated `centers`, and `state` with one more iteration counted. Frozen items keep theirs."""
+    if centers.shape[0] == 1 and not source.is_asynchronous:  # polled after every iteration
+        return centers, state._replace(n_iter=state.n_iter + 1, converged=converged)
+    xp = source.context.xp
+    is_frozen = state.converged | (state.n_iter >= criterion.max_iter)
+    if not has_relocated:
+        is_frozen = is_frozen | (state.clusters.empty_counts > 0)
+    n_iter = xp.where(is_frozen, state.n_iter, state.n_iter + 1)
+    state = state._replace(n_iter=n_iter, converged=xp.where(is_frozen, state.converged, converged))
+    return xp.where(is_frozen[:, None, None], state.clusters.centers, centers), state
+
+
+def needs_assignment(
+    source: DataSource,
+    rule: AssignmentRule,
+    criterion: ConvergenceCriterion,
+    state: LloydState,
+    centers: Array,
+) -> bool:
+    """False if the iterations have ended, and no labels are needed for `centers` or they have not moved."""
+    xp = source.context.xp
+    if (source.is_asynchronous and rule.is_exact) or not xp.all(state.converged):
+        return True
+    return criterion.assigns_after_convergence and bool(xp.any(centers != state.clusters.centers))
 
 
 class Plan(NamedTuple):
@@ -88,23 +121,40 @@ class Poller:
     status: LloydStatus
 
     def __init__(
-        self, source: DataSource, max_iter: int, callbacks: CallbackDispatcher, checkpoint: Checkpoint | None
+        self,
+        source: DataSource,
+        rule: AssignmentRule,
+        max_iter: int,
+        callbacks: CallbackDispatcher,
+        checkpoint: Checkpoint | None,
     ) -> None:
+        self.source = source
         self.context = source.context
+        self.rule = rule
         self.max_iter = max_iter
         self.callbacks = callbacks
         self.checkpoint = checkpoint
-        self.runs_ahead = source.is_asynchronous and callbacks.callback is None
+        self.runs_ahead = source.is_asynchronous and rule.is_exact and callbacks.callback is None
         self.previous_plan: Plan | None = None
         self.iteration = 0
         self.polls_since_relocation = 0
+        self.fill_count = 0  # since the latest iteration
 
-    def load_checkpoint(self, centers: Array) -> tuple[Array, int]:
-        """The centers that the checkpoint has reached from `centers`, and after how many iterations."""
+    def load_first_assignment(self, start: Array | Assignment) -> Assignment:
+        """The assignment of `start`, or of the centers that the checkpoint has reached from it."""
+        centers = start.centers if isinstance(start, Assignment) else start
         if self.checkpoint is not None and (record := self.checkpoint.begin_run(centers)).progress:
             self.iteration = record.progress
-            centers = move_array(record.arrays[0], self.context)
-        return centers, self.iteration
+            start = move_array(record.arrays[0], self.context)
+        return start if isinstance(start, Assignment) else self.rule.assign_rows(self.source, start)
+
+    def make_result(self, state: LloydState) -> LloydResult:
+        clusters = state.clusters
+        weights = self.context.xp.asarray(clusters.statistics.weights, copy=True)
+        n_iter = np.maximum(self.status.n_iter, 1)
+        return LloydResult(
+            clusters.centers, clusters.assignment.labels, weights, n_iter, self.status.converged
+        )
 
     def poll_state(self, state: LloydState) -> Plan:
         if self.runs_ahead and self.previous_plan is None and self.max_iter and not self.callbacks.stopped:
@@ -112,30 +162,32 @@ class Poller:
         else:
             self.status = self._read_status(state)
             if self.previous_plan is not None and self.previous_plan.iteration_count:
-                self.callbacks.report_step("lloyd", self.iteration, state.assignment.centers)
-            plan = self._make_plan(self.status)
+                self.callbacks.report_step("lloyd", self.iteration, state.clusters.centers)
+            plan = self._make_plan(self.status, state.clusters.centers.shape[1])
         if self.checkpoint is not None and self.iteration and plan.iteration_count:
-            self.checkpoint.advance_run(self.iteration, state.assignment.centers)
+            self.checkpoint.advance_run(self.iteration, state.clusters.centers)
         self.previous_plan = plan
+        self.fill_count = 0 if plan.fill_mask is None else self.fill_count + 1
         self.iteration += plan.iteration_count
         return plan
 
     def _read_status(self, state: LloydState) -> LloydStatus:
         xp = self.context.xp
-        fields = [state.n_iter, state.converged, state.exhausted, state.assignment.empty_counts]
+        fields = [state.n_iter, state.converged, state.exhausted, state.clusters.empty_counts]
         if self.context.on_cpu:
             return LloydStatus(*map(to_host, fields))
         packed = xp.stack([xp.astype(field, state.n_iter.dtype, copy=False) for field in fields])
         n_iter, converged, exhausted, empty_counts = to_host(packed)
         return LloydStatus(n_iter, converged > 0, exhausted > 0, empty_counts)
 
-    def _make_plan(self, status: LloydStatus) -> Plan:
+    def _make_plan(self, status: LloydStatus, k: int) -> Plan:
         running = ~status.converged & (status.n_iter < (0 if self.callbacks.stopped else self.max_iter))
         is_running = bool(running.any())
         if max_empty_count := int(status.empty_counts.max()):
             unfilled = (status.empty_counts > 0) & ~status.exhausted
             fill_mask = unfilled & (status.n_iter == 0) if is_running else unfilled
-            if fill_mask.any():
+            # Under the exact rule, each fill gives some center a row that it keeps, so k fills suffice.
+            if fill_mask.any() and self.rule.is_exact and self.fill_count <= k:
                 self.polls_since_relocation = 0
                 return Plan(0, max_empty_count, self.context.asarray(fill_mask))
             if status.empty_counts[running].any():

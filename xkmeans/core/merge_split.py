@@ -12,7 +12,6 @@ import numpy as np
 from ..arrays import Array, ArrayContext, Namespace, take_rows
 from ..kernels.block import Block
 from ..kernels.merging import MergeCandidates
-from ..kernels.reductions import PROJECTED_STATISTICS
 from ..kernels.statistics import ClusterStatistics
 from ..sources import DataSource
 from . import tuning
@@ -56,13 +55,13 @@ def draw_random_axes(context: ArrayContext, count: int, d: int, rng: np.random.G
     return context.asarray(axes / np.linalg.norm(axes, axis=2, keepdims=True), context.accumulator_dtype)
 
 
-def compute_scatter_products(source: DataSource, centers: Array, means: Array, axes: Array) -> Array:
+def compute_scatter_products(block: Block, labels: Array, means: Array, axes: Array) -> Array:
     """One step of power iteration: each cluster's scatter matrix times its row of `axes` (B, k, d).
 
     For unit `axes`, the result's length tends to the cluster's scatter along its principal axis.
     """
-    xp = source.context.xp
-    projected = source.reduce_rows(PROJECTED_STATISTICS, centers, axes, project_means(xp, means, axes))
+    xp = block.xp
+    projected = block.compute_projected_statistics(labels, axes, project_means(xp, means, axes))
     return center_projected_sums(xp, projected, means)
 
 
@@ -71,7 +70,7 @@ def project_means(xp: Namespace, means: Array, axes: Array) -> Array:
 
 
 def center_projected_sums(xp: Namespace, projected: ClusterStatistics, means: Array) -> Array:
-    """The scatter products, from the result of `PROJECTED_STATISTICS`."""
+    """The scatter products, from the result of `Block.compute_projected_statistics`."""
     products = xp.astype(means, projected.sums.dtype)  # first, since arithmetic on mixed types is slow
     products *= -projected.weights[..., None]
     products += projected.sums

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..arrays import Array, generate_slices, may_be_true, take_rows
+from ..kernels.assignment import Assignment
 from ..kernels.center_groups import CenterGroups, Routing
-from ..kernels.reductions import PROJECTED_STATISTICS, STATISTICS
+from ..kernels.reductions import STATISTICS
 from ..kernels.statistics import ClusterStatistics
 from ..sources import DataSource, InMemorySource
 from . import merge_split, tuning
@@ -165,11 +166,11 @@ def _run_step(sampler: Sampler, schedule: _Schedule, probe_count: int, state: _S
     minibatch = sampler.select_strata(jitters - xp.floor(jitters))
 
     routing = Routing(CenterGroups(*state.groups), probe_count) if probe_count else None
-    with minibatch.cached_block.use_routing(routing):
-        geometry = _update_centers(minibatch, state, parameters.decay)
-        if may_be_true(context, parameters.estimates_axes > 0):
-            state = _update_principal_axes(minibatch, state, geometry)
-    minibatch.cached_block.clear_results()  # frees two tables
+    assignment = minibatch.assign_rows(Assignment(state.centers, routing=routing))
+    geometry = _update_centers(minibatch, assignment, state, parameters.decay)
+    minibatch.accumulators.clear()  # frees a table of sums
+    if may_be_true(context, parameters.estimates_axes > 0):
+        state = _update_principal_axes(minibatch, assignment.labels, state, geometry)
     state = state._replace(
         centers=geometry.centers, weights=geometry.weights, effective_weights=geometry.effective_weights
     )
@@ -181,7 +182,9 @@ def _run_step(sampler: Sampler, schedule: _Schedule, probe_count: int, state: _S
     return state._replace(step=state.step + 1)
 
 
-def _update_centers(minibatch: InMemorySource, state: _State, decay: Array) -> merge_split.ClusterGeometry:
+def _update_centers(
+    minibatch: InMemorySource, assignment: Assignment, state: _State, decay: Array
+) -> merge_split.ClusterGeometry:
     context = minibatch.context
 
     def add_statistics(
@@ -195,13 +198,13 @@ def _update_centers(minibatch: InMemorySource, state: _State, decay: Array) -> m
         centers = minibatch.metric.compute_centers(context, sums, weights, centers)
         return merge_split.compute_geometry(minibatch, centers, sums, weights)
 
-    packed = minibatch.reduce_rows(STATISTICS, state.centers).packed
+    packed = minibatch.reduce_rows(STATISTICS, assignment).packed
     tables = (state.centers, state.weights, state.effective_weights, packed)
     return merge_split.ClusterGeometry(*minibatch.block.map_clusters(add_statistics, *tables))
 
 
 def _update_principal_axes(
-    minibatch: InMemorySource, state: _State, geometry: merge_split.ClusterGeometry
+    minibatch: InMemorySource, labels: Array, state: _State, geometry: merge_split.ClusterGeometry
 ) -> _State:
     """`merge_split.compute_scatter_products` in two parts, added to the decayed earlier products."""
     context = minibatch.context
@@ -222,7 +225,7 @@ def _update_principal_axes(
 
     tables = (geometry.means, state.scatter_products)
     axes, offsets = minibatch.block.map_clusters(make_axes, *tables, state.product_lengths)
-    projected = minibatch.reduce_rows(PROJECTED_STATISTICS, state.centers, axes, offsets)
+    projected = minibatch.block.compute_projected_statistics(labels, axes, offsets)
     del axes
     decays = context.to_accumulator_dtype(state.product_counts > 0) * tuning.SCATTER_DECAY
     products, lengths = minibatch.block.map_clusters(add_products, *tables, decays, projected.packed)

@@ -1,6 +1,7 @@
 """Moving centers to the small, distant clusters that a sample missed."""
 
 from ..arrays import Array, take_rows
+from ..kernels.assignment import Assignment
 from ..kernels.reductions import (
     FARTHEST_PER_CLUSTER,
     INERTIA,
@@ -11,37 +12,41 @@ from ..kernels.reductions import (
 from ..kernels.statistics import ClusterStatistics
 from ..sources import DataSource
 from . import merge_split, tuning
-from .update import update_centers
+from .assignment import EXACT_RULE, AssignmentRule, update_centers
 
 
-def relocate_centers_to_outliers(source: DataSource, centers: Array, updates_centers: bool = False) -> Array:
+def relocate_centers_to_outliers(
+    source: DataSource, centers: Array, rule: AssignmentRule = EXACT_RULE, updates_centers: bool = False
+) -> Assignment:
     """Move the centers that cost least to remove to the farthest rows, where those save more than that.
 
     Each round costs a pass. With `updates_centers`, that pass serves as an iteration of Lloyd's too.
     """
     xp = source.context.xp
     farthest_rows = make_farthest_rows_reduction(tuning.get_outlier_count(source.shape[2]))
+    assignment = rule.assign_rows(source, centers)
     for _ in range(tuning.MAX_OUTLIER_ROUNDS if centers.shape[1] > 1 else 0):
         statistics = source.reduce_rows(
-            STATISTICS, centers, prefetch=[INERTIA, FARTHEST_PER_CLUSTER, farthest_rows]
+            STATISTICS, assignment, prefetch=[INERTIA, FARTHEST_PER_CLUSTER, farthest_rows]
         )
-        farthest = source.reduce_rows(farthest_rows, centers)
+        farthest = source.reduce_rows(farthest_rows, assignment)
         found = _find_moves(source, centers, statistics, farthest)
         if found is None:
             break
         moves, total_gain = found
-        min_gain = source.reduce_rows(INERTIA, centers)[0] * (
+        min_gain = source.reduce_rows(INERTIA, assignment)[0] * (
             tuning.MIN_OUTLIER_GAIN / source.metric.objective_scale
         )
         if updates_centers:
-            centers = update_centers(source, centers, statistics)
+            centers = update_centers(source, assignment, statistics)
         points = xp.astype(take_rows(source.context, farthest.points, moves.gain_order), centers.dtype)
         centers = xp.where(
             moves.is_merged[..., None], take_rows(source.context, points, moves.slots), centers
         )
+        assignment = rule.assign_rows(source, centers)
         if total_gain < min_gain:
             break
-    return centers
+    return assignment
 
 
 def _find_moves(

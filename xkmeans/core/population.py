@@ -1,8 +1,11 @@
 """The search on few rows: merge-split moves on a population of solutions, keeping the best."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..arrays import Array, take_rows, to_host
+from ..kernels.assignment import Assignment
 from ..kernels.reductions import INERTIA, STATISTICS
 from ..sources import InMemorySource
 from . import merge_split, tuning
@@ -26,35 +29,37 @@ def search_population(
     """The best solution that the population `seeds` (B, k, d) leads to."""
     context = source.context
     population_size, k, _ = seeds.shape
-    population = run_lloyd(source, seeds, criterion, callbacks)
-    inertias = to_host(source.reduce_rows(INERTIA, population.centers))
+    population = run_lloyd(source, seeds, criterion, callbacks=callbacks)
+    inertias = to_host(source.reduce_rows(INERTIA, population.assignment))
     if context.xp.any(population.weights == 0):  # every row lies on a center
-        return population.select_batch_items(context, np.argmin(inertias, keepdims=True))
+        return population.select_with(population, np.argmin(inertias, keepdims=True))
 
+    min_gain = (
+        tuning.TRIAL_IMPROVEMENT_FRACTION * tuning.MIN_RELATIVE_IMPROVEMENT / source.metric.objective_scale
+    )
+    trial_criterion = replace(criterion, get_min_improvement=lambda: min_gain * float(inertias.min()))
     max_no_improvement = tuning.get_max_no_improvement(population_size)
     no_improvement_count = 0
     for round_number in range(1, tuning.MAX_POPULATION_ROUNDS + 1):
         best_inertia = float(inertias.min())
         if no_improvement_count == max_no_improvement or callbacks.stopped or not best_inertia > 0:
             break
-        proposals = _propose_moves(source, population.centers, no_improvement_count, rng)
-        min_improvement = tuning.TRIAL_IMPROVEMENT_FRACTION * tuning.MIN_RELATIVE_IMPROVEMENT * best_inertia
-        trial_criterion = criterion.with_min_improvement(min_improvement / source.metric.objective_scale)
+        proposals = _propose_moves(source, population.assignment, no_improvement_count, rng)
         trials = run_lloyd(source, proposals, trial_criterion)
-        trial_inertias = to_host(source.reduce_rows(INERTIA, trials.centers))
+        trial_inertias = to_host(source.reduce_rows(INERTIA, trials.assignment))
         has_improved = trial_inertias.min() < best_inertia * (1 - tuning.MIN_RELATIVE_IMPROVEMENT)
         no_improvement_count = 0 if has_improved else no_improvement_count + 1
 
         inertias = np.concatenate([inertias, trial_inertias])
         selected = _rank_solutions(inertias, context.eps)[:population_size]
-        population = population.concatenate_with(context, trials).select_batch_items(context, selected)
+        population = population.select_with(trials, selected)
         inertias = inertias[selected]
         callbacks.report_step("search", round_number, population.centers[:1, ...])
 
     if should_refine_hartigan(source, k) and not callbacks.stopped:
         population = refine_hartigan(source, population, criterion.max_iter)
-        inertias = to_host(source.reduce_rows(INERTIA, population.centers))
-    return population.select_batch_items(context, _rank_solutions(inertias, context.eps)[:1])
+        inertias = to_host(source.reduce_rows(INERTIA, population.assignment))
+    return population.select_with(population, _rank_solutions(inertias, context.eps)[:1])
 
 
 def _rank_solutions(inertias: np.ndarray, eps: float) -> np.ndarray:
@@ -68,19 +73,22 @@ def _rank_solutions(inertias: np.ndarray, eps: float) -> np.ndarray:
 
 
 def _propose_moves(
-    source: InMemorySource, centers: Array, no_improvement_count: int, rng: np.random.Generator
+    source: InMemorySource, assignment: Assignment, no_improvement_count: int, rng: np.random.Generator
 ) -> Array:
     """The centers after the moves whose perturbed estimates show a gain, and after one move at least."""
     context = source.context
     xp = context.xp
+    centers = assignment.centers
     population_size, k, d = centers.shape
-    statistics = source.reduce_rows(STATISTICS, centers)
+    statistics = source.reduce_rows(STATISTICS, assignment)
     geometry = merge_split.compute_geometry(source, centers, statistics.sums, statistics.weights)
     directions = merge_split.draw_random_axes(context, population_size, d, rng)
     lengths = context.full((population_size, k), 1.0)
     for _ in range(_POWER_ITERATIONS):
         axes = directions / lengths[..., None]
-        directions = merge_split.compute_scatter_products(source, centers, geometry.means, axes)
+        directions = merge_split.compute_scatter_products(
+            source.block, assignment.labels, geometry.means, axes
+        )
         magnitude = xp.max(xp.abs(directions))
         lengths = merge_split.compute_lengths(context, directions, xp.where(magnitude > 0, magnitude, 1.0))
     principal_axes = merge_split.PrincipalAxes(

@@ -1,23 +1,32 @@
 """Routed assignment: at large k, training compares a row only with the centers of its nearest groups.
 
-A center belongs to the group with the nearest mean, so a row that lies on a center always finds it.
+A center belongs to the group with the nearest mean. A row can miss its nearest center, so the last
+assignment of a fit is always exact.
 """
 
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
 
 import numpy as np
 
 from ..arrays import Array, take_rows, to_host
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import AssignedBlock, Assignment
 from ..kernels.center_groups import CenterGroups, Routing
-from ..kernels.reductions import Reduction, Result
-from ..kernels.row_operations import RowOperation
-from ..sources import DataSource, InMemorySource
-from ..sources.checkpoint import compute_digest
+from ..sources import DataSource
 from . import tuning
+from .assignment import AssignmentRule
 from .sampling import Sampler
+
+
+@dataclass(frozen=True)
+class RoutedRule(AssignmentRule):
+    """Each row goes to the nearest center within its nearest groups. The groups' means stay fixed."""
+
+    routing: Routing
+    is_exact = False
+
+    def assign_rows(self, source: DataSource, centers: Array) -> Assignment:
+        groups = regroup_centers(source, centers, self.routing.groups.means, 0)
+        return source.assign_rows(Assignment(centers, routing=self.routing._replace(groups=groups)))
 
 
 def group_centers(source: DataSource, centers: Array, rng: np.random.Generator) -> CenterGroups:
@@ -33,11 +42,11 @@ def group_centers(source: DataSource, centers: Array, rng: np.random.Generator) 
 
 def regroup_centers(source: DataSource, centers: Array, means: Array, iteration_count: int) -> CenterGroups:
     """The groups after some of Lloyd's iterations on the `centers`, from `means`. Nothing is read."""
-    cached = CachedBlock(source.make_center_block(centers))
+    block = source.make_center_block(centers)
     for _ in range(iteration_count):
-        statistics = cached.get_statistics(means)
+        statistics = AssignedBlock(block, Assignment(means)).compute_statistics()
         means = source.metric.compute_centers(source.context, statistics.sums, statistics.weights, means)
-    return CenterGroups(means, cached.get_labels(means))
+    return CenterGroups(means, AssignedBlock(block, Assignment(means)).get_labels())
 
 
 def choose_routing(
@@ -50,7 +59,7 @@ def choose_routing(
     sample = sampler.select_strata(sampler.draw_jitters(tuning.PROBE_SAMPLE_ROWS))
     context = sample.context
     xp = context.xp
-    top = sample.cached_block.get_top_centers(centers, 2)
+    top = AssignedBlock(sample.block, Assignment(centers)).find_top_centers(2)
     nearest_groups = take_rows(context, groups.labels, top.labels[..., 0])[0, :, None]
     group_indices = context.arange(groups.means.shape[1])
     group_costs = sample.block.compute_costs(
@@ -85,59 +94,3 @@ def estimate_min_work(routing: Routing) -> float:
     k = routing.groups.labels.shape[1]
     scored_count = group_count + routing.probe_count * k / group_count
     return tuning.estimate_routed_work(k, d, scored_count, routing.probe_count)
-
-
-class RoutedSource(DataSource):
-    """A view of `source` whose reductions assign the rows by routing. Everything else stays exact."""
-
-    def __init__(self, source: DataSource, routing: Routing) -> None:
-        self.source = source
-        self.shape = source.shape
-        self.context = source.context
-        self.dtype = source.dtype
-        self.sample_limit = source.sample_limit
-        self.config = source.config
-        self.kernel_set = source.kernel_set
-        self._routing = routing
-        self._routed_centers: Array = None  # compared by identity
-        self._name = f"routed-{compute_digest(routing.groups.means, routing.probe_count)}"
-
-    def reduce_rows(
-        self,
-        reduction: Reduction[Result],
-        centers: Array,
-        *arguments: Array,
-        prefetch: Sequence[Reduction] = (),
-    ) -> Result:
-        if centers is not self._routed_centers:
-            groups = regroup_centers(self.source, centers, self._routing.groups.means, 0)
-            self._routing = self._routing._replace(groups=groups)
-            self._routed_centers = centers
-        routed_prefetch = [self._route_reduction(other) for other in prefetch]
-        return self.source.reduce_rows(
-            self._route_reduction(reduction), centers, *arguments, prefetch=routed_prefetch
-        )
-
-    def _route_reduction(self, reduction: Reduction[Result]) -> Reduction[Result]:
-        compute = partial(_compute_routed, reduction, self._routing)
-        return replace(reduction, name=f"{self._name}-{reduction.name}", compute=compute)
-
-    def map_rows(
-        self, operations: Sequence[RowOperation], centers: Array, prefetch: Sequence[Reduction] = ()
-    ) -> list[Array]:
-        return self.source.map_rows(operations, centers)
-
-    def select_rows(
-        self, indices: np.ndarray, weights: np.ndarray | None, is_reused: bool = True
-    ) -> InMemorySource:
-        return self.source.select_rows(indices, weights, is_reused)
-
-    def get_host_weights(self) -> np.ndarray | None:
-        return self.source.get_host_weights()
-
-
-def _compute_routed(
-    reduction: Reduction[Result], routing: Routing, cached: CachedBlock, *arguments: Array
-) -> Result:
-    with cached.use_routing(routing):
-        return reduction.compute(cached, *arguments)

@@ -6,6 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from ..arrays import Array, ArrayContext, find_top_indices, may_be_true, take_rows
+from ..kernels.assignment import AssignedBlock, Assignment
 from ..sources import DataSource, InMemorySource
 from . import tuning
 from .sampling import find_quantile_indices, get_sampling_weights
@@ -42,8 +43,7 @@ def init_in_rounds(source: DataSource, counts: list[int], rng: np.random.Generat
     """
     context = source.context
     xp = context.xp
-    cached = source.get_single_block()
-    block = cached.block
+    block = source.get_single_block()
     sizes = np.diff(counts, prepend=0)
     strata = [(np.arange(size) + rng.random((source.shape[0], size))) / size for size in sizes]
     quantiles = context.asarray(np.concatenate(strata, axis=1), context.accumulator_dtype)
@@ -51,7 +51,7 @@ def init_in_rounds(source: DataSource, counts: list[int], rng: np.random.Generat
     seeds = [block.take_points(find_quantile_indices(context, weights, quantiles[:, : counts[0]]))]
     costs = None
     for start, stop in pairwise(counts):
-        new_costs = cached.get_assigned_costs(seeds[-1])
+        new_costs = AssignedBlock(block, Assignment(seeds[-1])).costs
         costs = new_costs if costs is None else xp.minimum(costs, new_costs)
         masses = _compute_masses(context, costs, weights)
         seeds.append(block.take_points(find_quantile_indices(context, masses, quantiles[:, start:stop])))
@@ -79,8 +79,7 @@ def init_kmeans_plusplus(
     """
     context = source.context
     xp = context.xp
-    cached = source.get_single_block()
-    block = cached.block
+    block = source.get_single_block()
     batch_size, start_count = (start, 1) if isinstance(start, int) else start.shape[:2]
     round_sizes = _plan_rounds(start_count, k, trial_count)
     draws = rng.random((batch_size, 1 + sum(round_sizes) * trial_count))
@@ -97,7 +96,7 @@ def init_kmeans_plusplus(
     for size in round_sizes:
         if count >= k and not may_be_true(context, xp.count_nonzero(xp.concat(accepted, axis=1), axis=1) < k):
             break
-        new_costs = cached.get_assigned_costs(seeds[-1])
+        new_costs = AssignedBlock(block, Assignment(seeds[-1])).costs
         costs = new_costs if costs is None else xp.minimum(costs, new_costs)
         masses = _compute_masses(context, costs, weights)
         offset = 1 + (count - start_count) * trial_count
@@ -134,7 +133,7 @@ def _choose_seeds(source: DataSource, costs: Array, indices: Array, trial_count:
     """The best (B, size, d) of each `trial_count` rows of `indices`, and which (B, size) to accept."""
     context = source.context
     xp = context.xp
-    block = source.get_single_block().block
+    block = source.get_single_block()
     candidates = block.take_points(indices)
     reductions = block.compute_potential_reduction(candidates, costs)
     chosen = _find_best_trials(context, reductions, trial_count)

@@ -1,22 +1,17 @@
 """A whole fit: `n_init` runs, the best of them, and the final ordering and labelling."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from ..arrays import Array, take_rows, to_host
-from ..kernels.reductions import INERTIA
+from ..arrays import Array, get_array_context, move_array, take_rows, to_host
+from ..kernels.reductions import INERTIA, INERTIA_TOLERANCE_EPS, ROW_DIGEST
 from ..kernels.row_operations import LABELS, RowOperation
 from ..sources import DataSource
 from .callback import CallbackDispatcher
-from .convergence import ConvergenceCriterion
-from .lloyd import run_lloyd
 from .lloyd_state import LloydResult
-from .strategy import FitConfig, run_once
-
-# In units of eps. The same clusters in another order differ by this much rounding, which must not decide.
-INERTIA_TOLERANCE_EPS = 64
+from .strategy import FitConfig, Run, select_algorithm
 
 
 @dataclass(frozen=True)
@@ -25,6 +20,7 @@ class Solution:
     labels: Array | None  # (B, n); None unless `compute_labels`
     inertia: Array | None  # (B,); likewise
     row_outputs: list[Array]  # one for each of the further row operations
+    row_digest: Array | None = None  # under size limits: identifies the rows to which `labels` apply
 
 
 def solve_kmeans(
@@ -33,48 +29,60 @@ def solve_kmeans(
     callbacks: CallbackDispatcher,
     row_operations: Sequence[RowOperation] = (),
 ) -> Solution:
-    if isinstance(config.init, str):
-        result = _sort_by_weight(source, find_best_run(source, config, callbacks))
-    else:
-        callbacks.report_step("seeding", 0, config.init)
-        criterion = ConvergenceCriterion(config.max_iter, config.tol)
-        result = run_lloyd(source, config.init, criterion, callbacks, config.checkpoint)
+    result = find_best_run(source, config, callbacks)
+    has_limits = config.limits is not None
+    if isinstance(config.init, str) and not (config.limits and config.limits.is_per_cluster):
+        result = _sort_by_weight(source, result, keeps_labels=has_limits)
     if not config.compute_labels:
         return Solution(result, None, None, [])
-    return label_rows(source, result, row_operations)
-
-
-def label_rows(
-    source: DataSource, result: LloydResult, row_operations: Sequence[RowOperation] = ()
-) -> Solution:
-    labels, *row_outputs = source.map_rows([LABELS, *row_operations], result.centers, prefetch=[INERTIA])
-    return Solution(result, labels, source.reduce_rows(INERTIA, result.centers), row_outputs)
+    return label_rows(source, result, row_operations, computes_digest=has_limits)
 
 
 def find_best_run(source: DataSource, config: FitConfig, callbacks: CallbackDispatcher) -> LloydResult:
-    best = run_once(source, config, callbacks)
+    """For each batch item, the run of least inertia."""
+    run_algorithm = select_algorithm(config)
+    if config.limits is not None:
+        from .size_limits import run_within_limits as run_algorithm  # imports SciPy's sparse solvers
+
+    best = run_algorithm(source, Run(config, callbacks))
     if config.n_init == 1:
         return best
-    best_inertia = to_host(source.reduce_rows(INERTIA, best.centers))
+    best_inertia = to_host(source.reduce_rows(INERTIA, best.assignment))
     batch_size = len(best_inertia)
-    for run in range(1, config.n_init):
-        if callbacks.stopped:
-            break
-        callbacks.run = run
+    while callbacks.run + 1 < config.n_init and not callbacks.stopped:
+        callbacks.run += 1
         source.reset_bounds()
-        result = run_once(source, config, callbacks)
-        inertia = to_host(source.reduce_rows(INERTIA, result.centers))
+        result = run_algorithm(source, Run(config, callbacks))
+        inertia = to_host(source.reduce_rows(INERTIA, result.assignment))
         is_better = inertia < best_inertia * (1 - INERTIA_TOLERANCE_EPS * source.context.eps)
-        both = best.concatenate_with(source.context, result)
-        best = both.select_batch_items(source.context, np.arange(batch_size) + batch_size * is_better)
+        best = best.select_with(result, np.arange(batch_size) + batch_size * is_better)
         best_inertia = np.where(is_better, inertia, best_inertia)
     return best
 
 
-def _sort_by_weight(source: DataSource, result: LloydResult) -> LloydResult:
-    """Number the clusters heaviest first."""
+def label_rows(
+    source: DataSource,
+    result: LloydResult,
+    row_operations: Sequence[RowOperation] = (),
+    computes_digest: bool = False,
+) -> Solution:
+    assignment = source.assign_rows(result.assignment)
+    prefetch = [INERTIA, ROW_DIGEST] if computes_digest else [INERTIA]
+    labels, *row_outputs = source.map_rows([LABELS, *row_operations], assignment, prefetch)
+    inertia = source.reduce_rows(INERTIA, assignment, prefetch[1:])
+    row_digest = source.reduce_rows(ROW_DIGEST, assignment) if computes_digest else None
+    return Solution(result, labels, inertia, row_outputs, row_digest)
+
+
+def _sort_by_weight(source: DataSource, result: LloydResult, keeps_labels: bool) -> LloydResult:
+    """Number the clusters heaviest first. Unless `keeps_labels`, ties must be decided again."""
     context = source.context
     order = context.xp.argsort(-result.weights, axis=1, stable=True)
     source.permute_centers(order)
+    labels = None
+    if keeps_labels:
+        label_context = get_array_context(result.labels)
+        new_numbers = move_array(np.argsort(to_host(order), axis=1).astype(np.int32), label_context)
+        labels = take_rows(label_context, new_numbers, result.labels)
     centers = take_rows(context, result.centers, order)
-    return replace(result, centers=centers, weights=take_rows(context, result.weights, order))
+    return result._replace(centers=centers, labels=labels, weights=take_rows(context, result.weights, order))

@@ -4,17 +4,20 @@ Samples are local to the functions that draw them, because a stream's blocks nee
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..arrays import Array, to_host
+from ..kernels.assignment import Assignment
 from ..kernels.center_groups import Routing
 from ..kernels.reductions import INERTIA
 from ..sources import DataSource, InMemorySource
 from ..sources.checkpoint import Checkpoint
+from ..transport.limits import SizeLimits
 from . import tuning
-from .assignment import list_reductions
+from .assignment import EXACT_RULE, AssignmentRule, list_reductions
 from .callback import CallbackDispatcher
 from .convergence import ConvergenceCriterion
 from .lloyd import run_lloyd
@@ -22,7 +25,7 @@ from .lloyd_state import LloydResult
 from .minibatch import run_minibatch
 from .outliers import relocate_centers_to_outliers
 from .population import search_population
-from .routing import RoutedSource
+from .routing import RoutedRule
 from .sampling import Sampler
 from .seeding import get_default_trial_count, init_in_rounds, init_kmeans_plusplus, init_random
 
@@ -30,7 +33,8 @@ from .seeding import get_default_trial_count, init_in_rounds, init_kmeans_pluspl
 @dataclass(frozen=True)
 class FitConfig:
     k: int
-    init: str | Array  # "auto", "k-means++", "random", or centers (B, k, d) for one run of plain Lloyd
+    # "auto", "k-means++", "random", or a function from the index of a run to its centers (B, k, d).
+    init: str | Callable[[int], Array]
     start: Array | None  # at most k centers (1, m, d) to grow and improve
     searches: bool  # with merge-split moves; otherwise plain Lloyd follows the seeding
     n_init: int
@@ -39,34 +43,38 @@ class FitConfig:
     seed: int
     checkpoint: Checkpoint | None = None
     compute_labels: bool = True
+    limits: SizeLimits | None = None
 
 
-@dataclass(frozen=True)
-class _RunContext:
-    config: FitConfig
-    criterion: ConvergenceCriterion
-    rng: np.random.Generator
-    callbacks: CallbackDispatcher
+class Run:
+    """The settings and the random numbers of the run that `callbacks.run` counts."""
 
-    def run_lloyd(self, source: DataSource, centers: Array, criterion: ConvergenceCriterion) -> LloydResult:
-        return run_lloyd(source, centers, criterion, self.callbacks, self.config.checkpoint)
+    def __init__(self, config: FitConfig, callbacks: CallbackDispatcher) -> None:
+        self.config = config
+        self.callbacks = callbacks
+        self.criterion = ConvergenceCriterion(config.max_iter, config.tol)
+        # Each run has its own random stream, so a larger n_init only adds runs.
+        self.rng = np.random.default_rng([config.seed, callbacks.run])
 
 
-def run_once(source: DataSource, config: FitConfig, callbacks: CallbackDispatcher) -> LloydResult:
-    # Each run has its own random stream, so a larger n_init only adds runs.
-    rng = np.random.default_rng([config.seed, callbacks.run])
-    run = _RunContext(config, ConvergenceCriterion(config.max_iter, config.tol), rng, callbacks)
-    if not config.searches or config.k == 1:
-        return _run_plain_lloyd(source, run)
+def select_algorithm(config: FitConfig) -> Callable[[DataSource, Run], LloydResult]:
+    """The function that makes one run without size limits."""
+    is_searched = config.searches and isinstance(config.init, str) and config.k > 1
+    return run_search if is_searched else run_plain_lloyd
 
+
+def run_search(source: DataSource, run: Run) -> LloydResult:
+    config = run.config
+    rng = run.rng
     if _should_use_minibatches(source, config.k):
         seeds, centers, routing = _search_by_minibatches(source, run)
     else:
         sample_size = _get_sample_size(source, tuning.POPULATION_ROWS_PER_CLUSTER * config.k)
         seeds, found = _search_by_population(Sampler(source, rng).draw_sample(sample_size), run)
         if source.shape[1] <= sample_size:
-            result = run.run_lloyd(source, found.centers, ConvergenceCriterion(config.max_iter))
-            return replace(result, n_iter=np.minimum(found.n_iter + result.n_iter - 1, config.max_iter))
+            criterion = ConvergenceCriterion(config.max_iter)
+            result = run_lloyd(source, found.centers, criterion, EXACT_RULE, run.callbacks, config.checkpoint)
+            return result._replace(n_iter=np.minimum(found.n_iter + result.n_iter - 1, config.max_iter))
         centers = found.centers
         routing = None
 
@@ -74,11 +82,19 @@ def run_once(source: DataSource, config: FitConfig, callbacks: CallbackDispatche
     if config.start is not None and _read_inertia(source, result.centers) > _read_inertia(
         source, config.start
     ):
-        return run.run_lloyd(source, seeds, run.criterion)  # a search on samples can end above its start
+        # A search on samples can end above its start.
+        return run_lloyd(source, seeds, run.criterion, EXACT_RULE, run.callbacks, config.checkpoint)
     return result
 
 
-def _run_plain_lloyd(source: DataSource, run: _RunContext) -> LloydResult:
+def run_plain_lloyd(source: DataSource, run: Run) -> LloydResult:
+    config = run.config
+    start = config.init(run.callbacks.run) if callable(config.init) else _seed_plain_lloyd(source, run)
+    run.callbacks.report_step("seeding", 0, start.centers if isinstance(start, Assignment) else start)
+    return run_lloyd(source, start, run.criterion, EXACT_RULE, run.callbacks, config.checkpoint)
+
+
+def _seed_plain_lloyd(source: DataSource, run: Run) -> Array | Assignment:
     batch_size, n, _ = source.shape
     k = run.config.k
     sample = source
@@ -92,10 +108,7 @@ def _run_plain_lloyd(source: DataSource, run: _RunContext) -> LloydResult:
         centers = _choose_seeds(sample, run, batch_size, get_default_trial_count(k))
     is_sampled = sample.shape[1] < n
     del sample
-    if is_sampled:
-        centers = relocate_centers_to_outliers(source, centers)
-    run.callbacks.report_step("seeding", 0, centers)
-    return run.run_lloyd(source, centers, run.criterion)
+    return relocate_centers_to_outliers(source, centers) if is_sampled else centers
 
 
 def _should_use_minibatches(source: DataSource, k: int) -> bool:
@@ -104,7 +117,7 @@ def _should_use_minibatches(source: DataSource, k: int) -> bool:
     return source.metric.additive and is_large
 
 
-def _search_by_population(sample: InMemorySource, run: _RunContext) -> tuple[Array, LloydResult]:
+def _search_by_population(sample: InMemorySource, run: Run) -> tuple[Array, LloydResult]:
     """The first solution's seeds, and the best solution."""
     _, n, d = sample.shape
     k = run.config.k
@@ -116,7 +129,7 @@ def _search_by_population(sample: InMemorySource, run: _RunContext) -> tuple[Arr
     return seeds[:1, ...], search_population(sample, seeds, run.criterion, run.rng, run.callbacks)
 
 
-def _search_by_minibatches(source: DataSource, run: _RunContext) -> tuple[Array, Array, Routing | None]:
+def _search_by_minibatches(source: DataSource, run: Run) -> tuple[Array, Array, Routing | None]:
     """The seeds, the centers that they lead to, and the routing with which to refine those."""
     _, n, d = source.shape
     config = run.config
@@ -150,7 +163,7 @@ def _get_sample_size(source: DataSource, row_count: int) -> int:
     return min(max(tuning.MIN_SAMPLE_ROWS, row_count), source.sample_limit)
 
 
-def _choose_seeds(source: DataSource, run: _RunContext, batch_size: int, trial_count: int) -> Array:
+def _choose_seeds(source: DataSource, run: Run, batch_size: int, trial_count: int) -> Array:
     xp = source.context.xp
     config = run.config
     if config.init == "random":
@@ -161,27 +174,31 @@ def _choose_seeds(source: DataSource, run: _RunContext, batch_size: int, trial_c
     return init_kmeans_plusplus(source, config.k, run.rng, trial_count, start)
 
 
-def _refine_centers(
-    source: DataSource, centers: Array, routing: Routing | None, run: _RunContext
-) -> LloydResult:
+def _refine_centers(source: DataSource, centers: Array, routing: Routing | None, run: Run) -> LloydResult:
     """Iterations on all rows, until one improves the objective too little."""
-    criterion = run.criterion
+    config = run.config
     if run.callbacks.stopped:
-        return run.run_lloyd(source, centers, criterion)
-    training_source = source if routing is None else RoutedSource(source, routing)
-    centers = relocate_centers_to_outliers(training_source, centers, updates_centers=True)
-    total_cost = training_source.reduce_rows(INERTIA, centers, prefetch=list_reductions(centers))
-    total_cost = total_cost / source.metric.objective_scale
+        return run_lloyd(source, centers, run.criterion, EXACT_RULE, run.callbacks, config.checkpoint)
+    rule: AssignmentRule = EXACT_RULE if routing is None else RoutedRule(routing)
+    assignment = relocate_centers_to_outliers(source, centers, rule, updates_centers=True)
+    inertia = source.reduce_rows(INERTIA, assignment, prefetch=list_reductions(centers))
     is_streamed = source.sample_limit < source.shape[1]
     tol_factor = tuning.MIN_STREAMED_IMPROVEMENT_PER_TOL if is_streamed else tuning.MIN_IMPROVEMENT_PER_TOL
-    criterion = criterion.with_min_improvement(tol_factor * criterion.tol * total_cost)
-    criterion = replace(criterion, assigns_after_convergence=routing is None and run.config.compute_labels)
-    result = run.run_lloyd(training_source, centers, criterion)
-    if routing is None or not run.config.compute_labels:
+    min_improvement = inertia * (tol_factor * config.tol / source.metric.objective_scale)
+    criterion = replace(
+        run.criterion,
+        get_min_improvement=lambda: min_improvement,
+        assigns_after_convergence=rule.is_exact and config.compute_labels,
+    )
+    result = run_lloyd(source, assignment, criterion, rule, run.callbacks, config.checkpoint)
+    if rule.is_exact:
         return result
+    if not config.compute_labels and source.context.xp.all(result.weights > 0):
+        return result._replace(labels=None)
+    # The exact rule labels the rows, and fills the clusters that routing left empty.
     exact = run_lloyd(source, result.centers, ConvergenceCriterion(max_iter=0))
-    return replace(result, centers=exact.centers, weights=exact.weights)
+    return exact._replace(n_iter=result.n_iter, converged=result.converged)
 
 
 def _read_inertia(source: DataSource, centers: Array) -> float:
-    return to_host(source.reduce_rows(INERTIA, centers)).item()
+    return to_host(source.reduce_rows(INERTIA, Assignment(centers))).item()

@@ -6,22 +6,27 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
-from ..arrays import Array, find_top_indices, generate_slices, get_array_context, take_rows
-from .cache import CachedBlock
+import numpy as np
+
+from ..arrays import Array, find_top_indices, generate_slices, get_array_context, take_rows, to_host
+from .assignment import AssignedBlock
 from .statistics import ClusterStatistics
 
 Result = TypeVar("Result")
 
 _VALUES_PER_STEP = 2**19  # fixed, so that free memory cannot change the rounding of a sum
+# In units of eps. The same clusters in another order differ by this much rounding, which must not decide.
+INERTIA_TOLERANCE_EPS = 64
+_HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ divided by the golden ratio
 NO_COST = -1.0  # in place of the cost of a row or cluster that has no weight
 
 
 @dataclass(frozen=True)
 class Reduction(Generic[Result]):
-    """`compute(cached_block, centers, *arguments)` gives an array, or a `result_type` of arrays."""
+    """`compute` gives an array, or a `result_type` of arrays."""
 
     name: str  # identifies it in caches and checkpoints
-    compute: Callable[..., Result] = field(compare=False)
+    compute: Callable[[AssignedBlock], Result] = field(compare=False)
     merge: Callable[[Result, Result], Result] = field(compare=False)  # of earlier and later rows
     result_type: type | None = None  # a NamedTuple
     merge_in_place: Callable[[Result, Result], Result] | None = field(default=None, compare=False)
@@ -46,15 +51,9 @@ def _add_statistics_in_place(first: ClusterStatistics, second: ClusterStatistics
     return ClusterStatistics(operator.iadd(first.packed, second.packed))
 
 
-def _compute_projected_statistics(
-    cached: CachedBlock, centers: Array, axes: Array, offsets: Array
-) -> ClusterStatistics:
-    return cached.block.compute_projected_statistics(cached.get_labels(centers), axes, offsets)
-
-
-def _compute_inertia(cached: CachedBlock, centers: Array) -> Array:
-    block = cached.block
-    costs = cached.get_assigned_costs(centers)
+def _compute_inertia(assigned: AssignedBlock) -> Array:
+    block = assigned.block
+    costs = assigned.costs
     if block.sample_weights is not None:
         costs = costs * block.sample_weights
     xp = block.xp
@@ -63,14 +62,15 @@ def _compute_inertia(cached: CachedBlock, centers: Array) -> Array:
     return totals * block.metric.objective_scale
 
 
-def _compute_scatter(cached: CachedBlock, point: Array) -> Array:
-    block = cached.block
+def _compute_scatter(assigned: AssignedBlock) -> Array:
+    block = assigned.block
     xp = block.xp
     batch_size, n, d = block.shape
     total = 0.0
     for rows in generate_slices(n, _VALUES_PER_STEP // (batch_size * d)):
         indices = block.context.arange(rows.stop - rows.start)[None, :] + rows.start
-        offsets = block.take_points(xp.broadcast_to(indices, (batch_size, indices.shape[1]))) - point
+        offsets = block.take_points(xp.broadcast_to(indices, (batch_size, indices.shape[1])))
+        offsets = offsets - assigned.centers
         squares = xp.vecdot(offsets, offsets)
         if block.weights is not None:
             squares = squares * block.weights[:, rows]
@@ -78,15 +78,46 @@ def _compute_scatter(cached: CachedBlock, point: Array) -> Array:
     return total
 
 
-def _get_masked_costs(cached: CachedBlock, centers: Array) -> Array:
-    costs = cached.get_assigned_costs(centers)
-    weights = cached.block.weights
-    return costs if weights is None else cached.block.xp.where(weights > 0, costs, NO_COST)
+def _compute_row_digest(assigned: AssignedBlock) -> Array:
+    """The sum of a hash of each row's index and values, so that it does not depend on the blocks."""
+    block = assigned.block
+    batch_size, n, d = block.shape
+    column_keys = _mix_bits(np.arange(1, d + 1, dtype=np.uint64)) | np.uint64(1)
+    digest = np.zeros((batch_size, 2), np.int32)
+    for rows in generate_slices(n, n if block.is_sparse else _VALUES_PER_STEP // (batch_size * d)):
+        if block.is_sparse:
+            terms = _hash_values(block.data.data) * column_keys[to_host(block.data.indices)]
+            hashes = np.diff(np.cumulative_sum(terms, include_initial=True)[None, to_host(block.data.indptr)])
+        else:
+            hashes = _hash_values(block.data[:, rows, :]) @ column_keys
+        hashes += np.arange(rows.start, rows.stop, dtype=np.uint64) + np.uint64(assigned.rows.start)
+        halves = _mix_bits(hashes).view(np.int32).reshape(batch_size, -1, 2)
+        digest += halves.sum(axis=1, dtype=np.int32)
+    return block.context.asarray(digest)
 
 
-def _find_farthest_rows(count: int, cached: CachedBlock, centers: Array) -> FarthestRows:
-    block = cached.block
-    all_costs = _get_masked_costs(cached, centers)
+def _hash_values(values: Array) -> np.ndarray:
+    """The same hash for equal values of any dtype, and 0 for zeros of either sign."""
+    return _mix_bits((to_host(values).astype(np.float64) + 0.0).view(np.uint64))
+
+
+def _mix_bits(words: np.ndarray) -> np.ndarray:
+    """A bijection of 64-bit integers, in place."""
+    words ^= words >> np.uint64(32)
+    words *= _HASH_MULTIPLIER
+    words ^= words >> np.uint64(32)
+    return words
+
+
+def _get_masked_costs(assigned: AssignedBlock) -> Array:
+    costs = assigned.costs
+    weights = assigned.block.weights
+    return costs if weights is None else assigned.block.xp.where(weights > 0, costs, NO_COST)
+
+
+def _find_farthest_rows(count: int, assigned: AssignedBlock) -> FarthestRows:
+    block = assigned.block
+    all_costs = _get_masked_costs(assigned)
     rows = find_top_indices(block.context, all_costs, count)
     costs = take_rows(block.context, all_costs, rows)
     weights = (
@@ -102,17 +133,17 @@ def _merge_farthest_rows(count: int, first: FarthestRows, second: FarthestRows) 
     return FarthestRows(*(take_rows(context, values, indices) for values in both))
 
 
-def _find_farthest_per_cluster(cached: CachedBlock, centers: Array) -> FarthestPerCluster:
-    block = cached.block
+def _find_farthest_per_cluster(assigned: AssignedBlock) -> FarthestPerCluster:
+    block = assigned.block
     context = block.context
-    k = centers.shape[1]
-    costs = _get_masked_costs(cached, centers)
-    labels = cached.get_labels(centers)
+    k = assigned.centers.shape[1]
+    costs = _get_masked_costs(assigned)
+    labels = assigned.get_labels()
     rows = block.argmax_by_label(costs, labels, k)
     has_rows = take_rows(context, labels, rows) == context.arange(k, labels.dtype)
     return FarthestPerCluster(
         costs=block.xp.where(has_rows, take_rows(context, costs, rows), NO_COST),
-        points=block.xp.astype(block.take_points(rows), centers.dtype),
+        points=block.xp.astype(block.take_points(rows), assigned.centers.dtype),
     )
 
 
@@ -126,15 +157,17 @@ def _merge_farthest_per_cluster(first: FarthestPerCluster, second: FarthestPerCl
 
 
 STATISTICS = Reduction(
-    "statistics", CachedBlock.get_statistics, _add_statistics, ClusterStatistics, _add_statistics_in_place
-)
-# Takes axes (B, k, d) and offsets (B, k): see `Block.compute_projected_statistics`.
-PROJECTED_STATISTICS = Reduction(
-    "projected-statistics", _compute_projected_statistics, _add_statistics, ClusterStatistics
+    "statistics",
+    AssignedBlock.compute_statistics,
+    _add_statistics,
+    ClusterStatistics,
+    _add_statistics_in_place,
 )
 INERTIA: Reduction[Array] = Reduction("inertia", _compute_inertia, operator.add)
 # Σ w‖x − point‖² (b,) for a point (b, 1, d) in place of the centers, whatever the metric.
 SCATTER: Reduction[Array] = Reduction("scatter", _compute_scatter, operator.add)
+# Two int32 (b, 2) that identify the rows' values and their order. It ignores the centers.
+ROW_DIGEST: Reduction[Array] = Reduction("row-digest", _compute_row_digest, operator.add)
 FARTHEST_PER_CLUSTER = Reduction(
     "farthest-per-cluster", _find_farthest_per_cluster, _merge_farthest_per_cluster, FarthestPerCluster
 )

@@ -5,25 +5,25 @@ from dataclasses import dataclass
 from functools import partial
 
 from ..arrays import Array, assign_masked, get_center_dtype
+from .assignment import AssignedBlock
 from .block import Block
-from .cache import CachedBlock
 
 
 @dataclass(frozen=True)
 class RowOperation:
     name: str  # identifies it in checkpoints and Dask keys
-    compute: Callable[[CachedBlock, Array], Array]  # of a block and the centers
+    compute: Callable[[AssignedBlock], Array]
     values_per_row: int | None = 1  # None for one per center; with many, blocks must have fewer rows
 
 
-def _compute_assigned_distances(cached: CachedBlock, centers: Array) -> Array:
-    return cached.block.metric.convert_to_distances(cached.block.xp, cached.get_assigned_costs(centers))
+def _compute_assigned_distances(assigned: AssignedBlock) -> Array:
+    return assigned.block.metric.convert_to_distances(assigned.block.xp, assigned.costs)
 
 
-def _compute_distances(cached: CachedBlock, centers: Array) -> Array:
-    block = cached.block
-    dtype = block.xp.result_type(get_center_dtype(block.context, block.data.dtype), centers.dtype)
-    distances = block.compute_distances(block.metric.prepare_points(block.context, centers), dtype)
+def _compute_distances(assigned: AssignedBlock) -> Array:
+    block = assigned.block
+    dtype = block.xp.result_type(get_center_dtype(block.context, block.data.dtype), assigned.centers.dtype)
+    distances = block.compute_distances(assigned.prepared_centers, dtype)
     if block.zero_norm_mask is None:
         return distances
     # A zero row counts as orthogonal to every center.
@@ -32,24 +32,24 @@ def _compute_distances(cached: CachedBlock, centers: Array) -> Array:
     )
 
 
-def _find_top_labels(count: int, cached: CachedBlock, centers: Array) -> Array:
-    return cached.get_top_centers(centers, count).labels
+def _find_top_labels(count: int, assigned: AssignedBlock) -> Array:
+    return assigned.find_top_centers(count).labels
 
 
-def _compute_top_distances(count: int, cached: CachedBlock, centers: Array) -> Array:
-    return cached.block.metric.convert_to_distances(
-        cached.block.xp, cached.get_top_centers(centers, count).costs
+def _compute_top_distances(count: int, assigned: AssignedBlock) -> Array:
+    return assigned.block.metric.convert_to_distances(
+        assigned.block.xp, assigned.find_top_centers(count).costs
     )
 
 
-def _compute_assignment(cached: CachedBlock, centers: Array) -> Array:
-    labels = cached.get_labels(centers)
-    return _interleave_assignment(cached.block, labels, _compute_assigned_distances(cached, centers))
+def _compute_assignment(assigned: AssignedBlock) -> Array:
+    labels = assigned.get_labels()
+    return _interleave_assignment(assigned.block, labels, _compute_assigned_distances(assigned))
 
 
-def _compute_top_assignment(count: int, cached: CachedBlock, centers: Array) -> Array:
-    labels = _find_top_labels(count, cached, centers)
-    return _interleave_assignment(cached.block, labels, _compute_top_distances(count, cached, centers))
+def _compute_top_assignment(count: int, assigned: AssignedBlock) -> Array:
+    labels = _find_top_labels(count, assigned)
+    return _interleave_assignment(assigned.block, labels, _compute_top_distances(count, assigned))
 
 
 def _interleave_assignment(block: Block, labels: Array, distances: Array) -> Array:
@@ -76,7 +76,7 @@ def make_top_operations(count: int) -> list[RowOperation]:
     ]
 
 
-LABELS = RowOperation("labels", CachedBlock.get_labels)
+LABELS = RowOperation("labels", AssignedBlock.get_labels)
 ASSIGNED_DISTANCES = RowOperation("assigned-distances", _compute_assigned_distances)
 DISTANCES = RowOperation("distances", _compute_distances, values_per_row=None)
 # Each row's label and distance, (B, n, 2). Under cosine, a zero row gets −1 for both.

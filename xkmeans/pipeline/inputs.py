@@ -86,7 +86,8 @@ class PipelineInput(ExitStack, ABC):
         """The rows that have a cluster, in memory: all of them, or a uniform sample of streamed input."""
 
     @abstractmethod
-    def assign_clusters(self, model: Clustering, top: int = 1) -> Assignment: ...
+    def assign_clusters(self, model: Clustering, top: int = 1, **limits: Any) -> Assignment:
+        """`limits` are `size_min` and `size_max`, as for `Clustering.assign`. They need `top` = 1."""
 
     @abstractmethod
     def iterate_labeled_batches(self, assignment: Assignment) -> Iterator[LabeledBatch]: ...
@@ -149,12 +150,16 @@ class TableInput(PipelineInput):
     def load_analysis_rows(self, metric: str, max_streamed_rows: int) -> "Dataset":
         return self.dataset
 
-    def assign_clusters(self, model: Clustering, top: int = 1) -> Assignment:
+    def assign_clusters(self, model: Clustering, top: int = 1, **limits: Any) -> Assignment:
         if top > 1:
             if not self.dataset.usable.any():
                 return np.zeros((0, 2 * top))
             ranks = replace(model, preparation=None).nearest(self.dataset.matrix, top)
             return np.stack([to_host(values) for values in ranks], axis=2).reshape(-1, 2 * top)
+        if limits and self.dataset.usable.any():
+            return np.stack(
+                replace(model, preparation=None).find_assignment(self.dataset.matrix, **limits), axis=1
+            )
         dataset = replace(self.dataset, preparation=model.preparation)
         return np.stack(dataset.assign_clusters(model), axis=1)
 

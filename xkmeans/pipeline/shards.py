@@ -11,7 +11,7 @@ import numpy as np
 from ..api.fit import build_clustering, open_fit, prepare_fit, solve_request
 from ..api.model_input import get_preparation
 from ..api.result import Clustering, map_source_rows
-from ..api.size_limits import bind_fitted_labels
+from ..api.size_limits import select_assignment
 from ..arrays import to_host
 from ..io.columns import make_column_names
 from ..io.shards import Shards
@@ -132,22 +132,23 @@ class ShardInput(PipelineInput):
         sample_size = self._limit_sample_size(max_streamed_rows) if self.is_streamed else None
         return self._sample_rows(sample_size, 0, metric)
 
-    def assign_clusters(self, model: Clustering, top: int = 1) -> Assignment:
+    def assign_clusters(self, model: Clustering, top: int = 1, **limits: Any) -> Assignment:
         is_loaded = "_loaded_rows" in vars(self)
         matrix = as_source(np.asarray(self._loaded_rows) if is_loaded else self.shards, None)
         resources = replace(model.resources, memory_limit=self.config.memory_limit)
         job = Job(matrix, None, model.centers.shape[0], METRICS[model.metric], resources, is_iterative=False)
         job = self._distribute_job(job)
-        operations = (
-            bind_fitted_labels(model, job, [ASSIGNMENT]) if top == 1 else [make_assignment_operation(top)]
-        )
+        operations = [make_assignment_operation(top)]
+        assign_rows = select_assignment(model, job, **limits) if top == 1 else None
         if self.config.checkpoint_directory is not None:
             directory = self.config.checkpoint_directory
             job = self.enter_context(
                 attach_labeling_checkpoint(job, model.centers, directory, self.config.resume)
             )
         with show_progress_bar("Labelling", self.is_streamed and can_show_progress()):
-            (assignment,) = execute_job(job, map_source_rows, operations, to_host(model.centers)).value
+            (assignment,) = execute_job(
+                job, map_source_rows, operations, to_host(model.centers), assign_rows
+            ).value
         return _persist_assignment(job.matrix.convert_output(assignment))
 
     def iterate_labeled_batches(self, assignment: Assignment) -> Iterator[LabeledBatch]:

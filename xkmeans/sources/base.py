@@ -9,8 +9,8 @@ import numpy as np
 
 from ..arrays import Array, ArrayContext, DType
 from ..kernels import KernelSet
+from ..kernels.assignment import Assignment
 from ..kernels.block import Block, BlockConfig
-from ..kernels.cache import CachedBlock
 from ..kernels.reductions import Reduction, Result
 from ..kernels.row_operations import RowOperation
 from ..kernels.validation import NormRange
@@ -27,7 +27,7 @@ NO_DIRECTION_MESSAGE = "Every row of positive weight is zero, so none has a dire
 class DataSource(ABC):
     """`shape` = (b, n, d) rows, in one or more blocks. Only an array can have b > 1.
 
-    `prefetch` lists reductions of the same centers that will be requested next. A source for which a pass
+    `prefetch` lists reductions of the same assignment that will be requested next. A source for which a pass
     is expensive computes them in the same pass; for the others it has no effect.
     """
 
@@ -40,18 +40,18 @@ class DataSource(ABC):
     is_asynchronous = False  # operations return before they finish, so reading a result stalls the device
 
     @abstractmethod
+    def assign_rows(self, assignment: Assignment) -> Assignment:
+        """`assignment`, such that the reductions that receive it share one search among the centers."""
+
+    @abstractmethod
     def reduce_rows(
-        self,
-        reduction: Reduction[Result],
-        centers: Array,
-        *arguments: Array,
-        prefetch: Sequence[Reduction] = (),
+        self, reduction: Reduction[Result], assignment: Assignment, prefetch: Sequence[Reduction] = ()
     ) -> Result:
         """The blocks' results, merged in the order of the rows."""
 
     @abstractmethod
     def map_rows(
-        self, operations: Sequence[RowOperation], centers: Array, prefetch: Sequence[Reduction] = ()
+        self, operations: Sequence[RowOperation], assignment: Assignment, prefetch: Sequence[Reduction] = ()
     ) -> list[Array]:
         """The result (B, n, ...) of each operation, from one pass."""
 
@@ -65,7 +65,7 @@ class DataSource(ABC):
     def get_host_weights(self) -> np.ndarray | None:
         """The weights (b, n) to sample by, or None if all are 1."""
 
-    def get_single_block(self) -> CachedBlock:
+    def get_single_block(self) -> Block:
         """All rows as one block, for what cannot be merged across blocks."""
         raise ValueError(f"metric={self.metric.name!r} needs exact medians, so the data must fit in memory.")
 

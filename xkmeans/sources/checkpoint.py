@@ -19,6 +19,7 @@ from typing import Any, TypedDict
 import numpy as np
 
 from ..arrays import Array, to_host
+from ..arrays.nested import iterate_arrays
 from ..utils.atomic import replace_atomically
 
 SAVE_INTERVAL_SECONDS = 30.0  # within a pass; the end of a pass is always saved
@@ -110,8 +111,8 @@ class Checkpoint:
         with replace_atomically(self.directory / _MANIFEST_NAME) as temporary_path:
             temporary_path.write_text(manifest_text, encoding="utf-8")
 
-    def open_record(self, pass_name: str, arguments: Sequence[Array]) -> CheckpointRecord:
-        path = self.directory / f"pass-{pass_name}-{compute_digest(*arguments)}.npz"
+    def open_record(self, pass_name: str, arguments: tuple[object, ...]) -> CheckpointRecord:
+        path = self.directory / f"pass-{pass_name}-{compute_digest(*iterate_arrays(arguments))}.npz"
         self._pass_paths.append(path)
         return CheckpointRecord(path, self.resume)
 

@@ -20,7 +20,7 @@ from dask.task_spec import DataNode, Task, TaskRef
 from ..arrays import Array, generate_slices, to_host
 from ..arrays.nested import iterate_arrays
 from ..io.shards import Shards
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import AssignedBlock, Assignment
 from ..kernels.reductions import Reduction
 from ..kernels.row_operations import RowOperation
 from ..utils.caching import cached_property
@@ -72,9 +72,10 @@ class DaskSource(PartitionedSource):
         self._worker_config = replace(self.config, threads=self.config.threads or 1)
 
     def map_rows(
-        self, operations: Sequence[RowOperation], centers: Array, prefetch: Sequence[Reduction] = ()
+        self, operations: Sequence[RowOperation], assignment: Assignment, prefetch: Sequence[Reduction] = ()
     ) -> list[Array]:
-        return [self._map_rows_lazily(operation, centers) for operation in operations]
+        assignment = assignment._replace(results=None)
+        return [self._map_rows_lazily(operation, assignment) for operation in operations]
 
     def get_backend_and_kernels(self) -> tuple[str, str]:
         """Those that the first chunk's worker chose."""
@@ -82,29 +83,31 @@ class DaskSource(PartitionedSource):
         task = Task(_make_unique_key("kernels"), Chunk.get_backend_and_kernels, TaskRef(graph.keys[0]))
         return self._scheduler(graph.tasks | {task.key: task}, task.key)
 
-    def _map_rows_lazily(self, operation: RowOperation, centers: Array) -> da.Array:
+    def _map_rows_lazily(self, operation: RowOperation, assignment: Assignment) -> da.Array:
         """A lazy array that depends only on the user's array, and so outlives this source."""
-        one_row = CachedBlock(self.make_block(np.ones((1, 1, self.shape[2]), self.data.dtype)))
-        empty_output = to_host(operation.compute(one_row, centers))[:, :0]
+        one_row = self.make_block(np.ones((1, 1, self.shape[2]), self.data.dtype))
+        empty_output = to_host(operation.compute(AssignedBlock(one_row, assignment)))[:, :0]
         trailing_shape = empty_output.shape[2:]
         # Dask treats equal keys as equal results, so the key covers everything that the result depends on.
-        token = compute_digest(self._user_array.name, centers, self.metric.name, self.kernel_set.name)
+        token = compute_digest(
+            self._user_array.name, self.metric.name, self.kernel_set.name, *iterate_arrays(assignment)
+        )
         return da.map_blocks(
             partial(
                 map_chunk, operation, empty_output, self._factory, self._worker_config, self._chunk_offsets
             ),
             self._user_array[None],
-            dask.delayed(centers, name=f"xkmeans-centers-{token}"),
+            dask.delayed(assignment, name=f"xkmeans-assignment-{token}", traverse=False),
             name=f"xkmeans-{operation.name}-{token}",
             chunks=((1,), self._user_array.chunks[0], *((length,) for length in trailing_shape)),
             drop_axis=() if trailing_shape else 2,
             meta=np.empty_like(self._user_array._meta, empty_output.dtype, shape=(0,) * empty_output.ndim),
         )
 
-    def _run_pass(self, fused: FusedPass, arguments: tuple[Array, ...], record: CheckpointRecord) -> Results:
+    def _run_pass(self, fused: FusedPass, assignment: Assignment, record: CheckpointRecord) -> Results:
         with track_pass_progress(self.shape[1]) as report_progress:
             compute_results = partial(Chunk.compute_results, fused=fused)
-            total = self._map_reduce(fused.name, compute_results, fused.merge_results, arguments)
+            total = self._map_reduce(fused.name, compute_results, fused.merge_results, assignment)
             report_progress(self.shape[1])
         record.save_progress(self.shape[1], iterate_arrays(total))
         return total

@@ -9,8 +9,8 @@ import numpy as np
 
 from ..arrays import HOST, Array, get_array_context, move_array, to_host
 from ..arrays.nested import move_nested
+from ..kernels.assignment import AssignedBlock, Assignment
 from ..kernels.block import Block, BlockConfig
-from ..kernels.cache import CachedBlock
 from ..kernels.row_operations import RowOperation
 from ..utils.caching import cached_property
 from .budget import CACHE_COPIES
@@ -61,11 +61,10 @@ class Chunk:
     def get_backend_and_kernels(self) -> tuple[str, str]:
         return self._worker_block.backend, self._worker_block.kernels
 
-    def compute_results(self, arguments: tuple[Array, ...], fused: FusedPass) -> Results:
+    def compute_results(self, assignment: Assignment, fused: FusedPass) -> Results:
         with self._lock:
-            block = self._worker_block.block
-            cached = CachedBlock(block, self.first_row)
-            results, _ = fused.compute_block(cached, move_nested(arguments, block.context))
+            assigned = AssignedBlock(self._worker_block.block, assignment, self.first_row)
+            results, _ = fused.compute_block(assigned)
             return move_nested(results, HOST)
 
     def take_rows(self, indices: np.ndarray) -> list[np.ndarray]:
@@ -85,7 +84,7 @@ def map_chunk(
     config: BlockConfig,
     chunk_offsets: list[int],
     values: Array,
-    centers: Array,
+    assignment: Assignment,
     block_id: tuple[int, ...] = (0, 0),
 ) -> Array:
     """The output of `operation` for the rows `values` (1, m, d), in their array library."""
@@ -94,5 +93,5 @@ def map_chunk(
         return move_array(empty_output, context)
     first_row = chunk_offsets[block_id[1]]
     block = factory(values, None, config, first_row).block
-    output = operation.compute(CachedBlock(block, first_row), move_array(centers, block.context))
+    output = operation.compute(AssignedBlock(block, assignment, first_row))
     return move_array(output, context)

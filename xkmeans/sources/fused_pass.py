@@ -6,10 +6,9 @@ from itertools import islice
 from typing import Any
 
 from ..arrays import Array
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import AssignedBlock
 from ..kernels.reductions import Reduction
 from ..kernels.row_operations import RowOperation
-from .label_memo import LabelMemo
 
 Results = tuple[Any, ...]  # one for each reduction
 BlockOutput = tuple[Results, tuple[Array, ...]]  # of the reductions, and of the row operations
@@ -24,20 +23,9 @@ class FusedPass:
     def name(self) -> str:
         return "+".join([step.name for step in self.reductions] + [step.name for step in self.row_operations])
 
-    def compute_block(
-        self, cached: CachedBlock, arguments: tuple[Array, ...], memo: LabelMemo | None = None
-    ) -> BlockOutput:
-        """The results and the row outputs, the same to the bit whether the block is new or was cached."""
-        try:
-            if memo is not None:
-                memo.restore_labels(cached, arguments[0])
-            results = tuple(reduction.compute(cached, *arguments) for reduction in self.reductions)
-            outputs = tuple(operation.compute(cached, *arguments) for operation in self.row_operations)
-            if memo is not None:
-                memo.record_labels(cached)
-            return results, outputs
-        finally:
-            cached.clear_results()
+    def compute_block(self, assigned: AssignedBlock) -> BlockOutput:
+        results = tuple(reduction.compute(assigned) for reduction in self.reductions)
+        return results, tuple(operation.compute(assigned) for operation in self.row_operations)
 
     def merge_results(self, first: Results, second: Results, in_place: bool = False) -> Results:
         merges = [(in_place and reduction.merge_in_place) or reduction.merge for reduction in self.reductions]

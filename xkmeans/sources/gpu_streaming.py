@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING
 from ..arrays import Array
 from ..arrays.gpu import upload_array
 from ..io.shards.base import Chunks
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import Assignment
+from ..kernels.block import Block
 from .fused_pass import BlockOutput, FusedPass
 from .streaming import StreamingSource
 
@@ -22,10 +23,10 @@ class GpuStreamingSource(StreamingSource):
             return upload_array(next(chunks))
 
     def _compute_block(
-        self, fused: FusedPass, cached: CachedBlock, arguments: tuple[Array, ...]
+        self, fused: FusedPass, block: Block, assignment: Assignment, rows: slice
     ) -> BlockOutput:
         try:
-            return fused.compute_block(cached, arguments)
+            return super()._compute_block(fused, block, assignment, rows)
         finally:
             # The block's memory is about to return to the pool of the copy stream.
             import_module("cupy").cuda.get_current_stream().synchronize()

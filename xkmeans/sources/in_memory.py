@@ -7,8 +7,8 @@ import numpy as np
 
 from ..arrays import Array, get_center_dtype, is_sparse, to_host
 from ..kernels import KernelSet
-from ..kernels.block import BlockConfig
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import Accumulators, AssignedBlock, Assignment
+from ..kernels.block import Block, BlockConfig
 from ..kernels.reductions import Reduction, Result
 from ..kernels.replay import ReplayedStep
 from ..kernels.row_operations import RowOperation
@@ -33,7 +33,7 @@ class InMemorySource(DataSource):
         self.kernel_set = kernel_set
         make_block = kernel_set.sparse if is_sparse(data) else kernel_set.dense
         self.block = make_block(data, weights, config, 0, norm_range, squared_norms)
-        self.cached_block = CachedBlock(self.block)
+        self.accumulators: Accumulators = {}
         self.shape = self.block.shape
         self.context = self.block.context
         self.dtype = get_center_dtype(self.context, data.dtype)
@@ -51,19 +51,20 @@ class InMemorySource(DataSource):
             return NormRange(1 / _POINT_NORM_MARGIN, _POINT_NORM_MARGIN, norm_range.has_zero_rows)
         return norm_range._replace(max_squared_norm=_POINT_NORM_MARGIN * norm_range.max_squared_norm)
 
+    def assign_rows(self, assignment: Assignment) -> Assignment:
+        labels = AssignedBlock(self.block, assignment).get_labels(is_iterating=True)
+        return Assignment(assignment.centers, labels)
+
     def reduce_rows(
-        self,
-        reduction: Reduction[Result],
-        centers: Array,
-        *arguments: Array,
-        prefetch: Sequence[Reduction] = (),
+        self, reduction: Reduction[Result], assignment: Assignment, prefetch: Sequence[Reduction] = ()
     ) -> Result:
-        return reduction.compute(self.cached_block, centers, *arguments)
+        return reduction.compute(AssignedBlock(self.block, assignment, accumulators=self.accumulators))
 
     def map_rows(
-        self, operations: Sequence[RowOperation], centers: Array, prefetch: Sequence[Reduction] = ()
+        self, operations: Sequence[RowOperation], assignment: Assignment, prefetch: Sequence[Reduction] = ()
     ) -> list[Array]:
-        return [operation.compute(self.cached_block, centers) for operation in operations]
+        assigned = AssignedBlock(self.block, assignment)
+        return [operation.compute(assigned) for operation in operations]
 
     def select_rows(
         self, indices: Array, weights: np.ndarray | None, is_reused: bool = True
@@ -85,14 +86,14 @@ class InMemorySource(DataSource):
     def get_host_weights(self) -> np.ndarray | None:
         return None if self.block.weights is None else to_host(self.block.weights)
 
-    def get_single_block(self) -> CachedBlock:
-        return self.cached_block
+    def get_single_block(self) -> Block:
+        return self.block
 
     def permute_centers(self, order: Array) -> None:
-        self.cached_block.permute_centers(order)
+        self.block.permute_centers(order)
 
     def reset_bounds(self) -> None:
         self.block.reset_bounds()
 
     def compile_step(self, step: Callable[[State], State], max_calls: int) -> Callable[[State], State]:
-        return ReplayedStep(self.cached_block, step, max_calls) if self.kernel_set.has_graphs else step
+        return ReplayedStep(self.block, step, max_calls) if self.kernel_set.has_graphs else step

@@ -7,7 +7,7 @@ can change with the numbering, so blocks without one keep their labels.
 import numpy as np
 
 from ..arrays import generate_slices
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import AssignedBlock, Assignment
 
 _UNKNOWN = -1  # as an index, it takes the last value
 _ROWS_PER_STEP = 2**16  # bounds the temporaries
@@ -30,13 +30,15 @@ class LabelMemo:
             self._centers = centers
             self._labels = np.full((len(centers), self._row_count), _UNKNOWN, np.int32)
 
-    def restore_labels(self, cached: CachedBlock, centers: np.ndarray) -> None:
-        if self._get_block_labels(cached).min() != _UNKNOWN:
-            cached.set_labels(centers, self._labels)
+    def restore_labels(self, assignment: Assignment, rows: slice) -> Assignment:
+        """`assignment`, with the recorded labels if it has none and those of `rows` are all known."""
+        if assignment.labels is None and self._labels[:, rows].min() != _UNKNOWN:
+            return assignment._replace(labels=self._labels)
+        return assignment
 
-    def record_labels(self, cached: CachedBlock) -> None:
-        if (labels := cached.get_untied_labels()) is not None:
-            self._get_block_labels(cached)[...] = labels
+    def record_labels(self, assigned: AssignedBlock) -> None:
+        if assigned.untied_labels is not None:
+            self._labels[:, assigned.rows] = assigned.untied_labels
 
     def permute_centers(self, order: np.ndarray) -> None:
         """Follow when center `order[i]` becomes center i."""
@@ -47,6 +49,3 @@ class LabelMemo:
             new_labels = np.append(np.argsort(item_order), _UNKNOWN).astype(np.int32)
             for rows in generate_slices(len(labels), _ROWS_PER_STEP):
                 labels[rows] = new_labels[labels[rows]]
-
-    def _get_block_labels(self, cached: CachedBlock) -> np.ndarray:
-        return self._labels[:, cached.first_row : cached.first_row + cached.block.shape[1]]

@@ -3,13 +3,14 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from ..arrays import HOST, Array, ArrayContext, get_center_dtype, move_array
+from ..arrays import HOST, ArrayContext, get_center_dtype, move_array
 from ..arrays.nested import move_nested
 from ..kernels import KernelSet
+from ..kernels.assignment import Assignment
 from ..kernels.block import BlockConfig
 from ..kernels.reductions import Reduction, Result, make_farthest_rows_reduction
 from .base import NO_DIRECTION_MESSAGE, DataSource
@@ -52,50 +53,37 @@ class PartitionedSource(DataSource):
         self.sample_limit = partition.budget.sample_rows
         is_narrow = get_center_dtype(HOST, data.dtype) == np.float32
         self.dtype = self.context.xp.float32 if is_narrow else self.context.accumulator_dtype
-        self._cached_centers: Array = None  # compared by identity
-        self._cached_results: dict[Reduction, Any] = {}
 
     @abstractmethod
-    def _run_pass(self, fused: FusedPass, arguments: tuple[Array, ...], record: CheckpointRecord) -> Results:
+    def _run_pass(self, fused: FusedPass, assignment: Assignment, record: CheckpointRecord) -> Results:
         """The merged results. `record` holds an earlier run's progress in this pass, and takes this run's."""
 
     @abstractmethod
     def _read_rows(self, indices: np.ndarray) -> np.ndarray:
         """The rows at ascending `indices`, on the host, checked to be finite."""
 
+    def assign_rows(self, assignment: Assignment) -> Assignment:
+        return assignment._replace(results={})
+
     def reduce_rows(
-        self,
-        reduction: Reduction[Result],
-        centers: Array,
-        *arguments: Array,
-        prefetch: Sequence[Reduction] = (),
+        self, reduction: Reduction[Result], assignment: Assignment, prefetch: Sequence[Reduction] = ()
     ) -> Result:
-        if arguments:
-            return self._load_or_run_pass(FusedPass((reduction,)), (centers, *arguments))[0]
-        cached_results = self._get_cached_results(centers)
-        if reduction not in cached_results:
-            fused = FusedPass((reduction, *(other for other in prefetch if other not in cached_results)))
-            results = self._load_or_run_pass(fused, (centers,))
-            cached_results.update(zip(fused.reductions, results, strict=True))
-        return cached_results[reduction]
+        results = {} if assignment.results is None else assignment.results
+        if reduction not in results:
+            fused = FusedPass((reduction, *(other for other in prefetch if other not in results)))
+            results.update(zip(fused.reductions, self._load_or_run_pass(fused, assignment), strict=True))
+        return results[reduction]
 
-    def _get_cached_results(self, centers: Array) -> dict[Reduction, Any]:
-        """The results for `centers`. Those for other centers are freed, before a pass needs the memory."""
-        if centers is not self._cached_centers:
-            self._cached_centers = centers
-            self._cached_results = {}
-        return self._cached_results
-
-    def _load_or_run_pass(self, fused: FusedPass, arguments: tuple[Array, ...]) -> Results:
-        record = self._open_record(fused, arguments)
+    def _load_or_run_pass(self, fused: FusedPass, assignment: Assignment) -> Results:
+        record = self._open_record(fused, assignment)
         if record.progress == self.shape[1]:
             return move_nested(fused.unflatten_results(record.arrays), self.context)
-        return self._run_pass(fused, arguments, record)
+        return self._run_pass(fused, assignment._replace(results=None), record)
 
-    def _open_record(self, fused: FusedPass, arguments: tuple[Array, ...]) -> CheckpointRecord:
+    def _open_record(self, fused: FusedPass, assignment: Assignment) -> CheckpointRecord:
         if self.checkpoint is None:
             return CheckpointRecord()
-        return self.checkpoint.open_record(fused.name, arguments)
+        return self.checkpoint.open_record(fused.name, assignment._replace(results=None))
 
     def select_rows(
         self, indices: np.ndarray, weights: np.ndarray | None, is_reused: bool = True
@@ -125,7 +113,7 @@ class PartitionedSource(DataSource):
         if not is_zero.all():
             values[is_zero] = values[np.resize(np.flatnonzero(~is_zero), np.count_nonzero(is_zero))]
             return values
-        any_center = self.context.full((1, 1, self.shape[2]), 1.0)
+        any_center = Assignment(self.context.full((1, 1, self.shape[2]), 1.0))
         farthest = move_nested(self.reduce_rows(make_farthest_rows_reduction(len(values)), any_center), HOST)
         if farthest.costs[0, 0] < 0:
             raise ValueError(NO_DIRECTION_MESSAGE)

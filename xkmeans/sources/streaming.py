@@ -15,7 +15,8 @@ from ..arrays.nested import iterate_arrays, move_nested
 from ..io.shards import Shards
 from ..io.shards.base import Chunks
 from ..io.shards.read_ahead import ReadAhead
-from ..kernels.cache import CachedBlock
+from ..kernels.assignment import AssignedBlock, Assignment
+from ..kernels.block import Block
 from ..kernels.reductions import Reduction
 from ..kernels.row_operations import RowOperation
 from ..utils.progress import track_pass_progress
@@ -43,7 +44,7 @@ class StreamingSource(PartitionedSource):
     def __init__(self, data: Shards, weights: np.ndarray | None, partition: PartitionConfig) -> None:
         super().__init__(data, weights, partition)
         self.data = data
-        self._resident_blocks: dict[int, CachedBlock] = {}  # by first row
+        self._resident_blocks: dict[int, Block] = {}  # by first row
         self._block_bytes = self.budget.block_rows * self.budget.row_bytes
         remaining_bytes = self.budget.available_bytes - BLOCKS_IN_FLIGHT * self._block_bytes
         thread_count = get_thread_count(self.config.threads)
@@ -71,17 +72,17 @@ class StreamingSource(PartitionedSource):
         self._block_config = replace(self.config, threads=thread_count, pass_row_count=self.shape[1])
 
     def map_rows(
-        self, operations: Sequence[RowOperation], centers: Array, prefetch: Sequence[Reduction] = ()
+        self, operations: Sequence[RowOperation], assignment: Assignment, prefetch: Sequence[Reduction] = ()
     ) -> list[Array]:
-        output_width = max(operation.values_per_row or centers.shape[1] for operation in operations)
+        k = assignment.centers.shape[1]
+        output_width = max(operation.values_per_row or k for operation in operations)
         max_output_rows = max(self._block_bytes // (_OUTPUT_BYTES_PER_VALUE * output_width), 1)
-        cached_results = self._get_cached_results(centers)
-        cached_results.clear()  # their memory is needed for this pass
         fused = FusedPass(tuple(prefetch), tuple(operations))
         results, outputs = self._collect_row_outputs(
-            fused, centers, min(self.budget.block_rows, max_output_rows)
+            fused, assignment, min(self.budget.block_rows, max_output_rows)
         )
-        cached_results.update(zip(fused.reductions, results, strict=True))
+        if assignment.results is not None:
+            assignment.results.update(zip(fused.reductions, results, strict=True))
         return outputs
 
     def permute_centers(self, order: Array) -> None:
@@ -97,11 +98,11 @@ class StreamingSource(PartitionedSource):
         self.data.check_finite(values, indices)
         return values
 
-    def _run_pass(self, fused: FusedPass, arguments: tuple[Array, ...], record: CheckpointRecord) -> Results:
+    def _run_pass(self, fused: FusedPass, assignment: Assignment, record: CheckpointRecord) -> Results:
         total = move_nested(fused.unflatten_results(record.arrays), self.context) if record.progress else None
         resident_rows = self._count_resident_rows()
         block_outputs = self._process_blocks(
-            fused, arguments, record.progress, self.budget.block_rows, resident_rows
+            fused, assignment, record.progress, self.budget.block_rows, resident_rows
         )
         with closing(block_outputs):
             for rows, (results, _) in block_outputs:
@@ -114,11 +115,11 @@ class StreamingSource(PartitionedSource):
         return total
 
     def _collect_row_outputs(
-        self, fused: FusedPass, centers: Array, block_rows: int
+        self, fused: FusedPass, assignment: Assignment, block_rows: int
     ) -> tuple[Results, list[Array]]:
         """The merged results, and the output of each row operation for every row, from one pass."""
         n = self.shape[1]
-        record = self._open_record(fused, (centers,))
+        record = self._open_record(fused, assignment)
         total = None
         buffers = []
         with ExitStack() as stack:
@@ -127,7 +128,7 @@ class StreamingSource(PartitionedSource):
                 total = move_nested(fused.unflatten_results(saved_arrays), self.context)
                 buffers = self._open_buffers(stack, record, list(saved_arrays))
             block_outputs = self._process_blocks(
-                fused, (centers,), record.progress, block_rows, resident_rows=0
+                fused, assignment, record.progress, block_rows, resident_rows=0
             )
             for rows, (results, device_outputs) in stack.enter_context(closing(block_outputs)):
                 total = results if total is None else fused.merge_results(total, results)
@@ -157,7 +158,7 @@ class StreamingSource(PartitionedSource):
     def _process_blocks(
         self,
         fused: FusedPass,
-        arguments: tuple[Array, ...],
+        assignment: Assignment,
         first_row: int,
         block_rows: int,
         resident_rows: int,
@@ -165,14 +166,14 @@ class StreamingSource(PartitionedSource):
         """Each block's rows and output, in order. The blocks within `resident_rows` stay in memory."""
         trim_heap()  # of the sample and the last pass
         if self._label_memo is not None:
-            self._label_memo.begin_pass(arguments[0])
+            self._label_memo.begin_pass(assignment.centers)
         row_ranges = [rows for rows in self.data.split_into_blocks(block_rows) if rows.start >= first_row]
         resident_blocks = dict(self._resident_blocks) if block_rows == self.budget.block_rows else {}
         unread_ranges = [rows for rows in row_ranges if rows.start not in resident_blocks]
 
         def load_and_compute(rows: slice, values: Future[Array]) -> BlockOutput:
-            cached = self._make_block(rows, values.result(), is_resident=rows.stop <= resident_rows)
-            return self._compute_block(fused, cached, arguments)
+            block = self._make_block(rows, values.result(), is_resident=rows.stop <= resident_rows)
+            return self._compute_block(fused, block, assignment, rows)
 
         chunks = self.data.read_ranges(unread_ranges, self._read_ahead)
         # An interrupt while the reader's thread starts hides that thread from `shutdown`.
@@ -197,7 +198,7 @@ class StreamingSource(PartitionedSource):
             def schedule_block(rows: slice) -> Callable[[], BlockOutput]:
                 """Start to read the block, and return a function that waits for its output."""
                 if rows.start in resident_blocks:
-                    task = partial(self._compute_block, fused, resident_blocks[rows.start], arguments)
+                    task = partial(self._compute_block, fused, resident_blocks[rows.start], assignment, rows)
                 else:
                     task = partial(load_and_compute, rows, reader.submit(fetch_chunk))
                 return workers.submit(task).result if self._use_concurrent_blocks else task
@@ -219,7 +220,7 @@ class StreamingSource(PartitionedSource):
         cumulative_bytes += np.arange(1, len(stops) + 1) * CACHED_CENTER_COPIES * self.budget.center_bytes
         return int(stops[cumulative_bytes <= self._half_remaining_bytes].max(initial=0))
 
-    def _make_block(self, rows: slice, values: Array, is_resident: bool) -> CachedBlock:
+    def _make_block(self, rows: slice, values: Array, is_resident: bool) -> Block:
         weights = None if self.weights is None else move_array(self.weights[:, rows], self.context)
         cache_budget = 0
         if is_resident:
@@ -232,10 +233,9 @@ class StreamingSource(PartitionedSource):
         except ValueError as error:
             self.data.check_finite(to_host(values), range(rows.start, rows.stop))
             raise ValueError(f"In the rows from {shard_name} on: {error}") from None
-        cached = CachedBlock(block, rows.start)
         if is_resident:
-            self._resident_blocks[rows.start] = cached
-        return cached
+            self._resident_blocks[rows.start] = block
+        return block
 
     def _fetch_chunk(self, chunks: Chunks) -> Array:
         """The next chunk. Touching the pages of a mapped one makes this thread wait for the disk."""
@@ -244,6 +244,13 @@ class StreamingSource(PartitionedSource):
         return chunk
 
     def _compute_block(
-        self, fused: FusedPass, cached: CachedBlock, arguments: tuple[Array, ...]
+        self, fused: FusedPass, block: Block, assignment: Assignment, rows: slice
     ) -> BlockOutput:
-        return fused.compute_block(cached, arguments, self._label_memo)
+        """Each pass sums from zero, so a resident `block` gives the same bits as a new one."""
+        if self._label_memo is not None:
+            assignment = self._label_memo.restore_labels(assignment, rows)
+        assigned = AssignedBlock(block, assignment, rows.start)
+        output = fused.compute_block(assigned)
+        if self._label_memo is not None:
+            self._label_memo.record_labels(assigned)
+        return output

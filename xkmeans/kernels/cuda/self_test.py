@@ -8,8 +8,8 @@ import numpy as np
 from ...arrays import HOST, Array, ArrayContext, generate_slices
 from ...errors import summarize_error
 from ...metrics import METRICS
-from ..block import BlockConfig
-from ..cache import CachedBlock
+from ..assignment import Accumulators, AssignedBlock, Assignment
+from ..block import Block, BlockConfig
 from ..center_groups import CenterGroups
 from ..replay import ReplayedStep
 from .dense import CudaBlock
@@ -44,41 +44,41 @@ def run_self_test(context: ArrayContext) -> str | None:
     steps[1:4] = steps[0]
 
     config = BlockConfig(METRICS["euclidean"], _CACHE_BUDGET_BYTES)
-    cached = CachedBlock(CudaBlock(context.asarray(rows[None].astype(np.float16)), None, config))
+    block = CudaBlock(context.asarray(rows[None].astype(np.float16)), None, config)
     device_steps = context.asarray(steps)
-    step = partial(_move_and_assign, cached, device_steps)
+    step = partial(_move_and_assign, block, {}, device_steps)
     state = _State(context.asarray(centers[None]), None, None)
     for _ in range(2 if context is HOST else _DIRECT_PASSES):
         state = step(state)
-        _check_state(cached, state)
-    _check_routing(cached, state)
+        _check_state(block, state)
+    _check_routing(block, state)
     if context is HOST:
         return "the interpreter has none"
-    replayed_step = ReplayedStep(cached, step, max_calls=2 * _REPLAYED_PASSES)
+    replayed_step = ReplayedStep(block, step, max_calls=2 * _REPLAYED_PASSES)
     try:
         for _ in range(_REPLAYED_PASSES):
             expected_centers = state.centers + device_steps
             state = replayed_step(state)
             _require_equal(state.centers, expected_centers, "centers")
-            _check_state(cached, state)
+            _check_state(block, state)
     except ArithmeticError as error:
         return summarize_error(error)
     return None if replayed_step.graph is not None else "; ".join(config.notes)
 
 
-def _move_and_assign(cached: CachedBlock, steps: Array, state: _State) -> _State:
-    centers = state.centers + steps
-    sums = cached.get_statistics(centers).sums
-    return _State(centers, cached.get_labels(centers), sums)
+def _move_and_assign(block: Block, accumulators: Accumulators, steps: Array, state: _State) -> _State:
+    assigned = AssignedBlock(block, Assignment(state.centers + steps), accumulators=accumulators)
+    sums = assigned.compute_statistics().sums
+    return _State(assigned.centers, assigned.get_labels(), sums)
 
 
-def _check_state(cached: CachedBlock, state: _State) -> None:
+def _check_state(block: Block, state: _State) -> None:
     centers = state.centers[0]
-    center_indices = cached.block.xp.arange(len(centers))[:, None]
-    costs = cached.get_assigned_costs(state.centers)[0]
+    center_indices = block.xp.arange(len(centers))[:, None]
+    costs = AssignedBlock(block, Assignment(state.centers, state.labels)).costs[0]
     expected_sums = 0.0
     for chunk in generate_slices(len(costs), _ROWS_PER_CHECK):
-        rows = cached.block.data[0, chunk].astype(np.float64)
+        rows = block.data[0, chunk].astype(np.float64)
         scores = (centers * centers).sum(axis=1) - 2 * (rows @ centers.T)
         labels = scores.argmin(axis=1)
         _require_equal(state.labels[0, chunk], labels, "labels")
@@ -87,9 +87,8 @@ def _check_state(cached: CachedBlock, state: _State) -> None:
     _require_equal(state.sums[0], expected_sums, "sums")
 
 
-def _check_routing(cached: CachedBlock, state: _State) -> None:
+def _check_routing(block: Block, state: _State) -> None:
     """With one probe among groups of one center, each of whose means is the next center."""
-    block = cached.block
     xp = block.xp
     rows = block.make_similar_block(block.data[:, : block.shape[1] // _ROUTED_ROWS_DIVISOR])
     k = state.centers.shape[1]

@@ -8,12 +8,12 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
-from ...arrays import Array, take_rows
-from ...kernels.reductions import STATISTICS
-from ...sources import InMemorySource
-from ..update import update_centers
-from .limits import SizeLimits
-from .passes import Candidates, find_candidates
+from ..arrays import Array, take_rows
+from ..kernels.reductions import STATISTICS
+from ..sources import InMemorySource
+from ..transport.candidates import Candidates, find_candidates
+from ..transport.limits import SizeLimits
+from .assignment import EXACT_RULE, update_centers
 
 _MAX_ROUNDS = 10
 _MAX_CLUSTER_ROUNDS = 7  # the sizes of single clusters may never converge, and the groups need rounds too
@@ -51,7 +51,8 @@ def relocate_centers(
         children = context.to_accumulator_dtype(parent_centers) * (1 - _SPLIT_STEP) + _SPLIT_STEP * points
         children = context.xp.astype(sample.metric.prepare_points(context, children), centers.dtype)
         centers = context.xp.where(context.asarray(rows[..., None] >= 0), children, centers)
-        centers = update_centers(sample, centers, sample.reduce_rows(STATISTICS, centers))
+        assignment = EXACT_RULE.assign_rows(sample, centers)
+        centers = update_centers(sample, assignment, sample.reduce_rows(STATISTICS, assignment))
     return centers
 
 

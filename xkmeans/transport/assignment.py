@@ -6,14 +6,14 @@ proves that no row has a cheaper cluster, or supplies the next round's candidate
 
 import numpy as np
 
-from ...arrays import HOST, Array
-from ...kernels.label_sort import narrow_labels
-from ...sources import DataSource
-from ..solve import INERTIA_TOLERANCE_EPS
+from ..arrays import HOST, Array
+from ..kernels.label_sort import narrow_labels
+from ..kernels.reductions import INERTIA_TOLERANCE_EPS
+from ..sources import DataSource
+from .candidates import Candidates, compute_label_costs, find_candidates
+from .flow import Arcs, Transport
 from .limits import SizeLimits
-from .passes import Candidates, compute_label_costs, find_candidates
 from .prices import bound_prices, update_prices
-from .transport import Arcs, Transport
 
 _MAX_ROUNDS = 100  # ends a cycle that rounding could cause; every round meets the limits
 # Identical rows tie between more clusters than they have candidates, so the bound can lag for many rounds
@@ -27,78 +27,59 @@ _COST_ERROR = 2.0**-30  # relative, between two kernels' costs of the same pair
 _PRICE_ERROR_RATIO = 2.0**-10  # a price is only added, so it errs far less than a cost
 
 
-class LimitedAssignment:
-    """At first, the cheapest labels among the candidates under `prices` (B, k) and `feasible_labels`."""
+def find_cheapest_labels(
+    source: DataSource,
+    centers: Array,
+    prices: np.ndarray,
+    limits: SizeLimits,
+    feasible_labels: np.ndarray | None,
+    max_gap: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Labels (B, n) that cost at most the fraction `max_gap` more than the cheapest; prices; and costs (B,).
 
-    def __init__(
-        self,
-        source: DataSource,
-        centers: Array,
-        prices: np.ndarray,
-        limits: SizeLimits,
-        feasible_labels: np.ndarray | None,
-        max_gap: float,
-    ) -> None:
-        self._max_gap = max_gap
-        self._source = source
-        self._centers = centers
-        prices = bound_prices(source, centers, prices)
-        self._transports = [
-            _start_transport(candidates, item_prices, limits)
-            for candidates, item_prices in zip(find_candidates(source, centers, prices), prices, strict=True)
-        ]
-        if feasible_labels is not None:
-            _add_label_arcs(source, centers, self._transports, feasible_labels)
-        _solve_with_widening(source, centers, self._transports, limits, max_gap)
-        assert all(limits.contains_sizes(transport.count_sizes()) for transport in self._transports)
+    The search starts from `prices` (B, k). Any `feasible_labels` are among the candidates.
+    """
+    prices = bound_prices(source, centers, prices)
+    transports = [
+        _start_transport(candidates, item_prices, limits)
+        for candidates, item_prices in zip(find_candidates(source, centers, prices), prices, strict=True)
+    ]
+    if feasible_labels is not None:
+        _add_label_arcs(source, centers, transports, feasible_labels)
+    _solve_with_widening(source, centers, transports, limits, max_gap)
+    assert all(limits.contains_sizes(transport.count_sizes()) for transport in transports)
+    _close_gap(source, centers, transports, max_gap)
+    labels = np.stack([transport.labels for transport in transports])
+    prices = np.stack([transport.prices for transport in transports])
+    return labels, prices, np.array([transport.costs.sum() for transport in transports])
 
-    @property
-    def labels(self) -> np.ndarray:
-        """(B, n)"""
-        return np.stack([transport.labels for transport in self._transports])
 
-    @property
-    def prices(self) -> np.ndarray:
-        """(B, k)"""
-        return np.stack([transport.prices for transport in self._transports])
-
-    @property
-    def costs(self) -> np.ndarray:
-        """(B,): the sum over the rows."""
-        return np.array([transport.costs.sum() for transport in self._transports])
-
-    def close_gap(self) -> np.ndarray:
-        """Improve the labels until they cost at most the fraction `max_gap` more than the cheapest.
-
-        Returns which batch items (B,) got there, or no longer improve.
-        """
-        max_gap = self._max_gap
-        error = max(_COST_ERROR, INERTIA_TOLERANCE_EPS * self._source.context.eps)
-        is_finished = np.array([transport.is_within_gap(max_gap) for transport in self._transports])
-        stall_counts = np.zeros(len(is_finished), int)
-        for _ in range(_MAX_ROUNDS):
-            if is_finished.all():
-                break
-            for transport in self._transports:
-                transport.keep_cheapest_arcs()
-            for item, candidates in enumerate(find_candidates(self._source, self._centers, self.prices)):
-                transport = self._transports[item]
-                bound = _compute_lower_bound(candidates, transport.prices, transport.limits)
-                transport.proven_bound = max(transport.proven_bound, bound)
-                is_finished[item] |= transport.is_within_gap(max_gap)
-                if is_finished[item] or not _has_cheaper_candidate(transport, candidates, error):
-                    is_finished[item] = True
-                    continue
-                previous_cost = transport.costs.sum()
-                transport.add_arcs(_list_arcs(candidates, candidates.labels != transport.labels))
-                transport.assign_rows(max_gap)
-                is_stalled = transport.costs.sum() >= previous_cost * (1 - _MIN_GAIN_PER_GAP * max_gap)
-                stall_counts[item] += is_stalled and max_gap > 0
-                is_finished[item] = (
-                    transport.is_within_gap(max_gap) or stall_counts[item] >= _MAX_STALLED_ROUNDS
-                )
-            del candidates
-        return is_finished
+def _close_gap(source: DataSource, centers: Array, transports: list[Transport], max_gap: float) -> None:
+    """Improve the labels until they are within `max_gap` of the lower bound, or no longer improve."""
+    error = max(_COST_ERROR, INERTIA_TOLERANCE_EPS * source.context.eps)
+    is_finished = np.array([transport.is_within_gap(max_gap) for transport in transports])
+    stall_counts = np.zeros(len(transports), int)
+    for _ in range(_MAX_ROUNDS):
+        if is_finished.all():
+            return
+        for transport in transports:
+            transport.keep_cheapest_arcs()
+        prices = np.stack([transport.prices for transport in transports])
+        for item, candidates in enumerate(find_candidates(source, centers, prices)):
+            transport = transports[item]
+            bound = _compute_lower_bound(candidates, transport.prices, transport.limits)
+            transport.proven_bound = max(transport.proven_bound, bound)
+            is_finished[item] |= transport.is_within_gap(max_gap)
+            if is_finished[item] or not _has_cheaper_candidate(transport, candidates, error):
+                is_finished[item] = True
+                continue
+            previous_cost = transport.costs.sum()
+            transport.add_arcs(_list_arcs(candidates, candidates.labels != transport.labels))
+            transport.assign_rows(max_gap)
+            is_stalled = transport.costs.sum() >= previous_cost * (1 - _MIN_GAIN_PER_GAP * max_gap)
+            stall_counts[item] += is_stalled and max_gap > 0
+            is_finished[item] = transport.is_within_gap(max_gap) or stall_counts[item] >= _MAX_STALLED_ROUNDS
+        del candidates
 
 
 def _compute_lower_bound(candidates: Candidates, prices: np.ndarray, limits: SizeLimits) -> float:

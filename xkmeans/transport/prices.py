@@ -8,12 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
+from scipy.sparse.linalg import LinearOperator, cg
 
-from ...arrays import Array, to_host
-from ...kernels.cache import CachedBlock
-from ...sources import DataSource
+from ..arrays import Array, to_host
+from ..kernels.assignment import AssignedBlock, Assignment
+from ..sources import DataSource
+from .candidates import Candidates
 from .limits import choose_quotas
-from .passes import Candidates
 
 # Steps are damped, since a large one makes clusters that are not candidates take rows. The unit is a spread:
 # the difference between a row's first and last candidates. A change of one spread is assumed to move these
@@ -36,7 +37,7 @@ _STEPS_PER_HESSIAN = 2
 _BANDWIDTH_SAMPLE_ROWS = 2048
 # The Hessian is only an estimate, so a rough solution is as good as a precise one.
 _MAX_SOLVER_STEPS = 300
-_SOLVER_TOLERANCE = 1e-4
+_SOLVER_TOLERANCE = 1e-2
 
 
 class PricedAssignment(NamedTuple):
@@ -72,7 +73,7 @@ def update_prices(
         strength = min(max(excess_fraction / _FULL_DAMPING_EXCESS, _MIN_DAMPING), 1)
         if step_index % _STEPS_PER_HESSIAN == 0:
             weights = _estimate_crossing_rates(candidates, assignment, spreads / strength)
-        nominal_sizes = np.clip(len(assignment.labels) / len(prices), lower, upper)
+        nominal_sizes = np.clip(len(assignment.labels) / len(prices), lower, np.maximum(upper, 1))
         damping = strength * _ABSOLUTE_DAMPING * nominal_sizes / np.maximum(spreads, spreads.mean())
         step = _solve_laplacian(weights, damping, assignment.excess, assignment.is_limited)
         # A positive price enforces the upper limit and a negative one the lower, so none crosses 0 in a step.
@@ -99,10 +100,8 @@ def bound_prices(source: DataSource, centers: Array, prices: np.ndarray) -> np.n
     if not prices.any():
         return prices
     batch_size, k = prices.shape
-    cached = CachedBlock(source.make_block(centers))
-    top = cached.get_top_centers(
-        centers, min(_BOUNDING_NEIGHBORS, k), prices.max(axis=1, keepdims=True) - prices
-    )
+    assignment = Assignment(centers, prices=prices.max(axis=1, keepdims=True) - prices)
+    top = AssignedBlock(source.make_block(centers), assignment).find_top_centers(min(_BOUNDING_NEIGHBORS, k))
     neighbors = to_host(top.labels) + k * np.arange(batch_size)[:, None, None]
     costs = to_host(top.costs)
     for _ in range(_MAX_BOUNDING_ROUNDS):
@@ -168,21 +167,9 @@ def _estimate_crossing_rates(
 def _solve_laplacian(
     weights: csr_array, damping: np.ndarray, excess: np.ndarray, is_free: np.ndarray
 ) -> np.ndarray:
-    """Conjugate gradients with a diagonal preconditioner. The result is 0 where `is_free` is false."""
+    """The change of prices that removes `excess`. It is 0 where `is_free` is false."""
     diagonal = weights.sum(axis=1) + damping
-    preconditioner = is_free / diagonal
-    solution = np.zeros(len(excess))
-    residual = excess.astype(np.float64)
-    direction = residual * preconditioner
-    initial_norm = norm = residual @ direction
-    for _ in range(_MAX_SOLVER_STEPS):
-        if not norm > _SOLVER_TOLERANCE * initial_norm:
-            break
-        product = diagonal * direction - weights @ direction
-        step_size = norm / (direction @ product)
-        solution += step_size * direction
-        residual -= step_size * product
-        previous_norm = norm
-        norm = residual @ (residual * preconditioner)
-        direction = residual * preconditioner + norm / previous_norm * direction
-    return solution
+    # The system is scaled to a unit diagonal, which preconditions it.
+    scales = is_free / np.sqrt(diagonal)
+    operator = LinearOperator(weights.shape, lambda x: x - scales * (weights @ (scales * x)), dtype=float)
+    return scales * cg(operator, scales * excess, rtol=_SOLVER_TOLERANCE, maxiter=_MAX_SOLVER_STEPS)[0]

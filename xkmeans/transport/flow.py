@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...arrays import HOST
-from ...kernels.label_sort import narrow_labels
+from ..arrays import HOST
+from ..kernels.label_sort import narrow_labels
 from .limits import SizeLimits, choose_quotas
 
 _ROUNDING = 2.0**-44  # of a price, relative to the largest
@@ -65,7 +65,7 @@ class Transport:
 
     def assign_rows(self, max_gap: float) -> None:
         """Meet the limits within the fraction `max_gap` of the least cost, or else set `is_infeasible`."""
-        from ...kernels.cpu import min_cost_flow  # loads Numba
+        from ..kernels.cpu import min_cost_flow  # loads Numba
 
         limits = self.limits
         min_cost_flow.move_to_cheapest(

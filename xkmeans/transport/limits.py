@@ -32,15 +32,18 @@ def choose_quotas(prices: np.ndarray, sizes: np.ndarray, lower: np.ndarray, uppe
 
 
 def make_size_limits(
-    size_min: ArrayLike | None, size_max: ArrayLike | None, row_count: int, k: int
+    size_min: ArrayLike | None, size_max: ArrayLike | None, row_count: int, k: int, least_size: int = 1
 ) -> SizeLimits:
-    """The limits for `row_count` rows. Each argument is None, an integer, or k integers."""
-    size_min = 1 if size_min is None else size_min
+    """The limits for `row_count` rows. Each argument is None, an integer, or k integers.
+
+    `least_size` is 1 for a fit, which leaves no cluster empty, and 0 for fixed centers.
+    """
+    size_min = 0 if size_min is None else size_min
     size_max = row_count if size_max is None else size_max
     lower = _convert_limit("size_min", size_min, k, 0)
-    upper = _convert_limit("size_max", size_max, k, 1)
+    upper = _convert_limit("size_max", size_max, k, least_size)
     is_per_cluster = bool(np.ndim(size_min) or np.ndim(size_max))
-    lower = np.maximum(lower, 1)
+    lower = np.maximum(lower, least_size)
     if (needed_count := sum(lower.tolist())) > row_count:
         limit = "size_min" if np.ndim(size_min) else f"size_min={lower[0]:,}"
         raise ValueError(

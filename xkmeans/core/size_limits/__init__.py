@@ -1,5 +1,0 @@
-"""K-means with strict limits on the number of rows in each cluster.
-
-Each cluster has a price, and a row belongs to the cluster of least cost plus price. The rows stay on their
-backend, which finds each one's few cheapest clusters. The host sets the prices from those candidates.
-"""
