@@ -153,7 +153,7 @@ def test_the_environment_names_a_backend_and_the_argument_overrides_it(monkeypat
 
 def test_incompatible_kernels_and_backends_are_rejected(monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
-    with pytest.raises(BackendUnavailableError, match="needs the data on a GPU"):
+    with pytest.raises(BackendUnavailableError, match="need the data on a GPU"):
         fit_blobs(backend="numpy", kernels="cuda")
 
 

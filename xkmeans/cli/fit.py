@@ -79,7 +79,7 @@ def run_fit(
         if size_params.get_changed_flags() and isinstance(ks, int):
             options |= size_params.get_kmeans_options(data.count_limited_rows(fit_params.metric), ks)
         is_plain_lloyd = fit_params.algorithm == "lloyd" or centers_path is not None
-        # A history holds the centers of every step, which a memory limit does not allow for.
+        # A history holds the centers of every step, which could exceed the memory limit of a streamed fit.
         record_history = is_plain_lloyd and report and out is not None and not data.is_streamed
         if directory is not None:
             directory.protect_inputs([] if centers_path is None else [centers_path])

@@ -1,4 +1,4 @@
-"""Which backends work here, and which one a job runs on."""
+"""Test which backends work on this machine, and select the backend of a job."""
 
 import os
 from contextlib import AbstractContextManager, nullcontext
@@ -13,9 +13,10 @@ from ..arrays import HOST, Array, ArrayContext, get_array_context, is_sparse, mo
 from ..arrays.gpu import check_capacity, upload_array, use_torch_resources
 from ..arrays.transfer import is_foreign_gpu_array, view_in_cupy
 from ..errors import Availability, BackendUnavailableError, FallbackWarning, summarize_error, warn_caller
+from ..utils.keywords import format_option
 from .options import BACKENDS, Resources, check_choice
 
-# Host data moves to a GPU from this many multiply-adds per pass: see docs/backends.md.
+# Host data is copied to a GPU if a pass needs at least this many multiply-adds. See docs/backends.md.
 GPU_WORK = 10**10
 
 _INSTALL_CUPY = (
@@ -63,7 +64,7 @@ if hasattr(os, "register_at_fork"):  # CUDA does not survive a fork
 
 
 def _probe_cupy() -> Availability:
-    """Run one kernel and one product, since a missing driver, compiler or cuBLAS each shows only then."""
+    """Run one kernel and one product, because a missing driver, compiler or cuBLAS fails only on use."""
     failure = Availability(False, "CuPy does not load", _INSTALL_CUPY)
     try:
         cupy = import_module("cupy")
@@ -102,7 +103,7 @@ def _probe_framework(name: str) -> Availability:
 
 
 def _get_framework_context(name: str) -> ArrayContext:
-    """The library's accelerator if it has one, and else its CPU."""
+    """The context of the library's accelerator if it has one, and otherwise that of its CPU."""
     library = import_module(name)
     if name == "jax":
         return get_array_context(library.numpy.zeros(0))
@@ -116,7 +117,7 @@ def _warn_once(status: Availability) -> None:
 
 
 def get_requested_backend(resources: Resources) -> str:
-    """The argument, then XKMEANS_BACKEND, then what the kernel set implies."""
+    """The first that is not "auto": `backend`, XKMEANS_BACKEND, or the backend that `kernels` needs."""
     name = resources.backend
     if name == "auto":
         name = os.environ.get("XKMEANS_BACKEND") or "auto"
@@ -133,7 +134,7 @@ def use_device_of(data: Array, resources: Resources) -> AbstractContextManager[o
     values = data.data if is_sparse(data) else data
     requested = get_requested_backend(resources)
     if requested == "jax" and not compat.is_jax_array(values) and probe_backend("jax").usable:
-        return import_module("jax").enable_x64(True)  # for the same labels as the other backends give
+        return import_module("jax").enable_x64(True)  # exact labels need float64
     if compat.is_cupy_array(values):
         return import_module("cupy").cuda.Device(values.device.id)
     if not (is_foreign_gpu_array(values) and requested in ("auto", "cupy") and probe_backend("cupy").usable):
@@ -152,7 +153,9 @@ def select_backend(data: Array, k: int, resources: Resources) -> BackendSelectio
     if requested != "auto":
         status = probe_backend(requested)
         if not status.usable:
-            raise BackendUnavailableError(f"backend={requested!r} cannot run. {status.format_message()}")
+            raise BackendUnavailableError(
+                f"{format_option('backend', requested)} cannot run. {status.format_message()}"
+            )
         data = _move_to_gpu(data) if requested == "cupy" else _move_to_framework(data, requested)
         return BackendSelection(data, requested, f"{requested} backend, as requested: {status.detail}")
     if get_array_context(data) is not HOST:
@@ -168,7 +171,7 @@ def select_backend(data: Array, k: int, resources: Resources) -> BackendSelectio
 
 
 def _keep_on_device(data: Array, resources: Resources) -> BackendSelection:
-    """Leave an array on its device; as a NumPy or CuPy view, where that allows faster kernels."""
+    """Keep an array on its device, and view it in NumPy or CuPy if that allows compiled kernels."""
     context = get_array_context(data)
     name = get_backend_name(context)
     if name in _FRAMEWORK_NAMES and resources.kernels == "auto":
@@ -204,7 +207,7 @@ def _move_to_gpu(data: Array) -> Array:
 def _move_to_framework(data: Array, name: str) -> Array:
     if is_sparse(data):
         raise BackendUnavailableError(
-            f"backend={name!r} takes dense rows only. Use backend='numpy' or 'cupy'."
+            f"{format_option('backend', name)} takes dense rows only. Use the numpy or cupy backend."
         )
     if get_backend_name(get_array_context(data)) == name:
         return data

@@ -33,7 +33,7 @@ from .validation import InputData, as_matrix
 Arguments = TypeVarTuple("Arguments")
 
 _BLOCK_BYTE_LIMITS = (None, 2**24, 2**20)  # tried in turn when a GPU runs out of memory
-# A smaller cache is not worth asking for the free memory. A GPU that lacks it starts again without caches.
+# For a smaller cache, the query of the free memory would slow the fit. A GPU without it retries uncached.
 _ASSUMED_FREE_BYTES = {"numpy": 2**27, "cupy": 2**31}
 
 
@@ -81,7 +81,7 @@ class _Attempt(NamedTuple):
 
 
 def _iterate_fallback_configs(job: Job) -> Iterator[tuple[Job, int | None]]:
-    """Variants of a job, each with a limit on its blocks, that need less and less GPU memory."""
+    """Yield the job with a block size limit, in order of decreasing GPU memory use."""
     yield from ((job, limit) for limit in _BLOCK_BYTE_LIMITS)
     data = job.matrix.data
     can_be_shard = isinstance(data, np.ndarray) and len(data) == 1
@@ -101,7 +101,7 @@ def _select_backend(job: Job, original_job: Job) -> BackendSelection:
 
 
 def _get_representative_block(job: Job) -> Array:
-    """The rows; or if they are streamed, one block, which decides the backend for all."""
+    """The array from which the backend is selected: the rows, or zeros shaped like a streamed block."""
     data = job.matrix.data
     if not isinstance(data, Shards):
         return data
@@ -192,7 +192,7 @@ def _compute_cache_budget(job: Job, selection: BackendSelection) -> int:
 
 def _load_into_memory(job: Job) -> InputData:
     """The rows as one array, for a metric whose centers cannot be merged across blocks."""
-    cause = f"metric={job.metric.name!r} needs exact medians, which cannot be merged"
+    cause = f"{format_option('metric', job.metric.name)} needs exact medians, which cannot be merged"
     if job.matrix.lazy is not None:
         raise ValueError(f"{cause} across Dask chunks. Fit on a sample in memory, then predict.")
     required_bytes = FIT_COPIES * job.matrix.data.nbytes

@@ -34,7 +34,7 @@ def convert_frame(frame: Frame, name: str) -> np.ndarray:
 
 
 def _check_numeric_columns(frame: Frame, name: str) -> None:
-    """Dates and numeric text would convert to float too, so each column's type is checked."""
+    """Raise ValueError for a column of dates or text, which a cast to float would silently accept."""
     if hasattr(type(frame), "schema"):  # Polars
         is_numeric = [dtype.is_numeric() or str(dtype) == "Boolean" for dtype in frame.dtypes]
     else:

@@ -23,7 +23,7 @@ class Job:
     k: int
     metric: Metric
     resources: Resources
-    is_iterative: bool  # it makes several passes, so caching is worthwhile
+    is_iterative: bool  # True for a fit, whose later passes can reuse cached bounds
     checkpoint: Checkpoint | None = None
 
     @property

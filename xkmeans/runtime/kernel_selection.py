@@ -1,4 +1,4 @@
-"""Which kernel sets work here, and which one a job runs on."""
+"""Test which kernel sets work on this machine, and select the kernel set of a job."""
 
 import math
 import os
@@ -20,8 +20,9 @@ from ..kernels.block import Block
 from ..kernels.portable.cupy_block import CupyBlock
 from ..kernels.portable.dense import PortableBlock
 from ..kernels.portable.sparse import SparseBlock
+from ..utils.keywords import format_option
 
-# Loading the compiled kernels takes half a second, which a job below both sizes cannot recover.
+# Loading the compiled kernels takes half a second, more than they save on a job below both sizes.
 _SMALL_JOB_ROWS = 1000
 _SMALL_JOB_WORK = 10**6
 _SMALL_MODEL_VALUES = 2**14
@@ -89,7 +90,7 @@ def _probe_cuda_kernels(device_id: int | None) -> _CudaStatus:
     try:
         graph_failure = import_module(_CUDA_MODULE).run_self_test(context)
     except Exception as error:  # compiling, loading and launching each fail in their own ways
-        if is_out_of_memory(error):  # which says nothing about the kernels
+        if is_out_of_memory(error):  # the kernels may work once memory is free
             raise
         detail = f"the cuda kernels failed their self-test ({summarize_error(error)})"
         remedy = f"use a driver from 580 with Triton 3.9, or an older Triton; or {_USE_PORTABLE}"
@@ -107,9 +108,13 @@ def select_kernel_set(requested: str, data: Array, k: int, total_rows: int | Non
     if requested == "portable":
         return make_portable("portable kernels, as requested")
     if requested == "cpu" and context is not HOST:
-        raise BackendUnavailableError("kernels='cpu' needs the data on the host: use backend='numpy'.")
+        raise BackendUnavailableError(
+            f"The cpu kernels need the data on the host. Use {format_option('backend', 'numpy')}."
+        )
     if requested == "cuda" and not (on_gpu or (context is HOST and _is_interpreting())):
-        raise BackendUnavailableError("kernels='cuda' needs the data on a GPU: use backend='cupy'.")
+        raise BackendUnavailableError(
+            f"The cuda kernels need the data on a GPU. Use {format_option('backend', 'cupy')}."
+        )
     if context is not HOST and not on_gpu:
         return make_portable("portable kernels, in the namespace of the input")
     row_count = total_rows or math.prod(data.shape[:-1])
@@ -133,17 +138,19 @@ def select_kernel_set(requested: str, data: Array, k: int, total_rows: int | Non
             cpu = import_module(_CPU_MODULE)
             return KernelSet("cpu", cpu.CpuBlock, cpu.SparseCpuBlock, f"cpu kernels: {status.detail}")
     if requested != "auto":
-        raise BackendUnavailableError(f"kernels={requested!r} cannot run. {status.format_message()}")
+        raise BackendUnavailableError(
+            f"{format_option('kernels', requested)} cannot run. {status.format_message()}"
+        )
     return make_portable(f"portable kernels, which are slower. {status.format_message()}", degraded=is_faulty)
 
 
 def _make_dense_block(block_class: type[Block], data: Array, *arguments: Any) -> Block:
-    """A small job's rows fit in one block of temporaries, where sparse products would only be slower."""
+    """Convert a small sparse matrix to a dense block, on which a fit is up to twice as fast."""
     return block_class(data.toarray()[None], *arguments)
 
 
 def get_small_predictor(centers: np.ndarray) -> Callable[..., np.ndarray | None] | None:
-    """The compiled shortcut for a few rows, unless loading it would cost more than it can recover."""
+    """The compiled predictor for a few rows, or None if loading it would take longer than it saves."""
     module = sys.modules.get(_CPU_MODULE)
     if module is None and centers.size >= _SMALL_MODEL_VALUES and _probe_cpu_kernels().usable:
         module = import_module(_CPU_MODULE)

@@ -20,7 +20,7 @@ Seed: TypeAlias = "int | np.random.Generator | np.random.RandomState | np.random
 
 BACKENDS = ("auto", "numpy", "cupy", "torch", "jax")
 KERNELS = ("auto", "portable", "cpu", "cuda")
-_MAX_RUNS = 100_000  # far beyond any useful n_init; a larger value is a mistake that would never finish
+_MAX_RUNS = 100_000  # a larger n_init is a mistake, and the fit would never finish
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Resources:
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `kmeans` that decide the result or report its progress."""
+
     metric: str | None = None  # None: "euclidean", or the default of the input's preprocessor
     init: Init = "auto"
     start: ArrayLike | None = None

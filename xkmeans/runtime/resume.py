@@ -64,7 +64,7 @@ def _collect_fingerprints(matrix: InputData) -> list[tuple[str, object]]:
 
 
 def _collect_settings(job: Job, options: Options) -> dict[str, object]:
-    """The keys appear in the error message for a mismatch."""
+    """The settings that a resumed fit must repeat. The keys appear in the error message for a mismatch."""
     return {
         "k": job.k,
         "metric": job.metric.name,

@@ -36,9 +36,9 @@ _MAX_CENTER_MAGNITUDE = 1e140  # the squares of larger float64 values may overfl
 @dataclass(frozen=True)
 class InputData:
     data: Array  # dense (b, n, d), or 2-D: a CSR matrix, Shards, or a Dask array with chunks of known size
-    batched: bool
-    copied: bool  # a copy counts against the memory bound of a fit
-    output_context: ArrayContext
+    batched: bool  # whether the user's input had the batch axis
+    copied: bool  # whether `data` is a copy, which counts against the memory bound of a fit
+    output_context: ArrayContext  # the array library and device of the results
     lazy: Array = None  # for a Dask array: the same rows, in the chunks that per-row results must have
 
     @property
@@ -58,7 +58,7 @@ class InputData:
 
 
 class PreparedRows(Protocol):
-    """A result of `read_table` or `read_tags`, or a sample of one. Their classes would import Arrow."""
+    """A result of `read_table` or `read_tags`, or a sample. Importing their classes would load Arrow."""
 
     matrix: Array
     preparation: "Preprocessor | None"
@@ -98,6 +98,7 @@ def _validate_dask_array(X: Array) -> InputData:
 
 
 def as_matrix(user_input: object, name: str = "X") -> InputData:
+    """Convert any supported input to a dense (b, n, d) array or a CSR matrix, copying only if necessary."""
     X: Array = user_input
     if compat.is_dask_array(X):
         X = to_host(X)
@@ -260,7 +261,7 @@ def _as_canonical_csr(X: Array) -> Array:
 
 
 def as_weights(sample_weight: ArrayLike | None, matrix: InputData) -> np.ndarray | None:
-    """Weights (b, n) on the host, in float64."""
+    """Validate `sample_weight`, and return it as float64 (b, n) on the host."""
     if sample_weight is None:
         return None
     batch_size, row_count, _ = matrix.shape
@@ -290,11 +291,11 @@ def as_weights(sample_weight: ArrayLike | None, matrix: InputData) -> np.ndarray
 def as_centers(
     user_input: object, name: str, shape: tuple[int, ...], metric: Metric, context: ArrayContext, dtype: DType
 ) -> Array:
-    """Centers (b, m, d) in `context` and `dtype`, from `init` or `start`, for data of `shape`."""
+    """Validate the centers of option `name` for data of `shape`, and return them as (b, m, d)."""
     batch_size, _, dimension = shape
     matrix = as_matrix(user_input, name)
     values = matrix.to_dense()
-    # Centers from the host are checked there; the others on the rows' device.
+    # Host centers are validated on the host, which avoids a read from the device.
     check_context = HOST if matrix.output_context is HOST else context
     xp = check_context.xp
     centers = check_context.to_accumulator_dtype(move_array(values, check_context))

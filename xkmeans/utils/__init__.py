@@ -1,1 +1,1 @@
-"""Helpers that know nothing of k-means."""
+"""Helpers that are not specific to k-means."""

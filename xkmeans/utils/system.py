@@ -50,7 +50,7 @@ def get_core_count() -> int:
 
 @cache
 def _read_cpu_quotas() -> list[int]:
-    """Each quota in cores, rounded up. Cached, since reading them takes longer than a small prediction."""
+    """Each CPU quota in cores, rounded up. Cached, because reading them is slower than a small predict."""
     quotas = []
     for directory in _list_cgroup_directories("cpu"):
         for file_names in _CPU_QUOTA_FILES:

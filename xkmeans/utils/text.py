@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Sequence
 
+from .keywords import format_option
+
 
 def format_list(items: Sequence[object], max_items: int = 12) -> str:
     """The first `max_items` items separated by commas, and the number of those omitted."""
@@ -39,4 +41,4 @@ def parse_bytes(size: int | str | None) -> int | None:
         byte_count = float(number) * base ** " kmgt".index(prefix or " ")
         if 1 <= byte_count < math.inf:
             return int(byte_count)
-    raise ValueError(f"memory_limit must be a size such as '2GB'; got {size!r}.")
+    raise ValueError(f"{format_option('memory_limit')} must be a size such as '2GB'; got {size!r}.")
