@@ -15,13 +15,11 @@ import xkmeans
 from xkmeans import kmeans
 from xkmeans.arrays import HOST, get_bfloat16_dtype
 from xkmeans.kernels.block import BlockConfig
-from xkmeans.kernels.cpu import CpuBlock, base, predict_small_batch, pruning, quantize
-from xkmeans.kernels.cpu import assigner as assigner_module
+from xkmeans.kernels.cpu import CpuBlock, base, packing, predict_small_batch, pruning, quantize
 from xkmeans.kernels.cpu.assigner import CpuAssigner
 from xkmeans.kernels.cpu.simd import target
 from xkmeans.kernels.portable.dense import PortableBlock
 from xkmeans.metrics import METRICS
-from xkmeans.utils.threads import get_thread_count
 
 from ..reference import compute_costs, make_blobs
 
@@ -88,7 +86,7 @@ def test_transposed_scoring_of_narrow_rows_gives_exact_labels(distortion, d, k, 
 
 @pytest.mark.parametrize("data_batch_size", [1, 2])
 def test_unpacked_rows_get_exact_labels_in_slices(monkeypatch, data_batch_size):
-    monkeypatch.setattr(assigner_module, "_MAX_SLICE_ROWS_PER_THREAD", 1)
+    monkeypatch.setattr(packing, "SLICE_WORDS", 1)
     rng = np.random.default_rng(0)
     X = rng.normal(size=(data_batch_size, 2500, 5)).astype(np.float32)
     centers = rng.normal(size=(2, 20, 5))
@@ -147,7 +145,7 @@ def test_a_first_pass_prunes_distant_groups_and_is_exact(monkeypatch, metric, en
             np.testing.assert_array_equal(
                 item_labels, compute_costs(rows, item_centers, metric).argmin(axis=1)
             )
-        group_count = 19 if is_iterating else 10
+        group_count = 19
         assert assigner.scored_pair_count < (iteration + 1) * 0.9 * labels.size * group_count
         centers = centers * 1.01
 
@@ -233,13 +231,12 @@ def test_medians_equal_those_found_by_sorting(weighting, dtype, data_batch_size,
 COMPARE_WITH_PORTABLE = """
 import numpy as np, xkmeans
 from xkmeans.kernels.cpu import describe_target
-from xkmeans.kernels.cpu.assign import assign_labels_kernel
 for d, k in [(3, 70), (70, 300)]:
     X = np.random.default_rng(0).normal(size=(4500, d)).astype("f4")
     actual = xkmeans.kmeans(X, k, init=X[:k], max_iter=4, kernels="cpu")
     expected = xkmeans.kmeans(X, k, init=X[:k], max_iter=4, kernels="portable")
     assert (actual.labels == expected.labels).all()
-print(describe_target(), "compiled here:", len(assign_labels_kernel.stats.cache_misses))
+print(describe_target())
 """
 
 
@@ -257,23 +254,7 @@ def test_narrower_vectors_match_portable_and_compile_once(features, name, tmp_pa
     second_run = run_python(COMPARE_WITH_PORTABLE, **environment)
     assert name in first_run.stdout
     assert "compiling" in first_run.stderr
-    assert f"compiled here: {int(get_thread_count() == 1)}" in first_run.stdout  # else another process did
     assert "compiling" not in second_run.stderr
-
-
-COMPUTE_NORMS_WITHOUT_SUBPROCESSES = """
-import sys
-import numpy as np
-from xkmeans.kernels.block import BlockConfig
-from xkmeans.kernels.cpu import CpuBlock
-from xkmeans.metrics import METRICS
-sys.executable = "/missing/python"
-print(CpuBlock(np.ones((1, 1, 3)), None, BlockConfig(METRICS["euclidean"])).squared_norms)
-"""
-
-
-def test_kernels_compile_where_no_process_can_start(tmp_path):
-    assert run_python(COMPUTE_NORMS_WITHOUT_SUBPROCESSES, NUMBA_CACHE_DIR=str(tmp_path)).stdout == "[[3.]]\n"
 
 
 PREDICT_ONE_ROW = """
@@ -294,6 +275,40 @@ def test_a_change_to_a_callee_in_another_file_invalidates_the_cache(tmp_path):
     source = callee_path.read_text(encoding="utf-8")
     callee_path.write_text(source.replace("abs(difference)", "1 / abs(difference)"), encoding="utf-8")
     assert run_python(PREDICT_ONE_ROW, tmp_path, **environment).stdout == "[1]\n"
+
+
+LIMIT_FILE_SIZE = """
+import resource, signal
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs a limit on the file size")
+def test_kernels_run_uncached_when_the_disk_is_full(tmp_path):
+    assert run_python(LIMIT_FILE_SIZE + PREDICT_ONE_ROW, NUMBA_CACHE_DIR=str(tmp_path)).stdout == "[0]\n"
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
+
+
+USE_NUMBA_AFTER_A_FIT = """
+import numba, numpy as np, xkmeans
+from numba.experimental import jitclass
+
+xkmeans.kmeans(np.random.default_rng(0).random((500, 16), "f4"), 8, max_iter=2, kernels="cpu")
+
+@jitclass([("x", numba.float64)])
+class Point:
+    def __init__(self, x):
+        self.x = x
+
+print(Point(1.0).x, numba.njit(lambda values: (values + 1 < 3).sum())(np.arange(4)))
+"""
+
+
+def test_other_numba_code_works_after_a_fit():
+    kmeans(make_blobs(500, 16, 8, dtype=np.float32), 8, max_iter=2, kernels="cpu")  # fills the cache
+    process = run_python(USE_NUMBA_AFTER_A_FIT)
+    assert (process.stdout, process.stderr) == ("1.0 2\n", "")
 
 
 def test_a_tiny_fit_imports_no_large_library():

@@ -6,9 +6,9 @@ data and its arguments: packed rows and bounds are caches that change only the t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from ..arrays import (
     Array,
@@ -34,15 +34,13 @@ _DEVICE_BLOCK_BYTES = 2**28
 
 @dataclass(frozen=True)
 class BlockConfig:
-    """What a block may use."""
+    """The metric, and the memory and thread limits for the kernels of one block."""
 
     metric: Metric
-    cache_budget_bytes: int = 0  # beside a few numbers per row; 0 when the block is used once
+    cache_budget_bytes: int = 0  # in addition to a few numbers per row; 0 if the block is used once
     threads: int | None = None
-    may_defer_validation: bool = False  # until the first operation, which can then read the rows only once
+    may_defer_validation: bool = False  # to the first operation, which then reads the rows only once
     block_bytes: int | None = None  # caps the temporaries of one step; None leaves it to the kernels
-    pass_row_count: int = 0  # of all the blocks of a pass, if this is one of several
-    hints: dict[Hashable, Any] = field(default_factory=dict)  # tuning that one block passes to the next
     notes: set[str] = field(default_factory=set)  # slower paths that were taken, for the result
 
 

@@ -16,10 +16,14 @@ def get_tie_tolerance(context: ArrayContext) -> float:
     return context.eps * (8 if context.accumulator_dtype == context.xp.float32 else 64)
 
 
+def is_tied_or_less(context: ArrayContext, costs: Array, other_costs: Array) -> Array:
+    return costs <= other_costs * (1 + get_tie_tolerance(context))
+
+
 def argmin_with_tolerance(context: ArrayContext, costs: Array) -> Array:
     """The tie rule: the lowest index among the smallest of the precise `costs` (..., k)."""
     xp = context.xp
-    is_tied = costs <= xp.min(costs, axis=-1, keepdims=True) * (1 + get_tie_tolerance(context))
+    is_tied = is_tied_or_less(context, costs, xp.min(costs, axis=-1, keepdims=True))
     return xp.astype(xp.argmax(xp.astype(is_tied, xp.int8), axis=-1), xp.int32)
 
 

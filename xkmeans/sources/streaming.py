@@ -69,7 +69,7 @@ class StreamingSource(PartitionedSource):
         )
         if self._use_concurrent_blocks:
             thread_count = -(-thread_count // _CONCURRENT_BLOCKS)
-        self._block_config = replace(self.config, threads=thread_count, pass_row_count=self.shape[1])
+        self._block_config = replace(self.config, threads=thread_count)
 
     def map_rows(
         self, operations: Sequence[RowOperation], assignment: Assignment, prefetch: Sequence[Reduction] = ()

@@ -1,6 +1,5 @@
 """The `cpu` kernels: Numba, over a small layer of LLVM vector operations."""
 
-from . import precompile  # noqa: F401  (registers its listener)
 from .dense import CpuBlock
 from .simd.target import describe_target
 from .small_predict import predict_small_batch

@@ -22,12 +22,16 @@ from .bounds import (
 from .jit import compile_kernel, compile_subroutine
 from .quantize import FLOAT_L2, NORM_WORD, PackedCenters
 from .scores import (
+    MAX_KEY,
     TilePrefetch,
     compute_scores,
-    compute_scores_with_prefetch,
     convert_to_distances,
+    find_two_best_keys,
     get_group_panels,
+    get_key_scores,
     get_relative_error,
+    keep_two_smallest,
+    make_keys,
 )
 from .simd import Pointer
 from .simd.masks import append_indices, count_set_bits, load_expanded, pack_mask, unpack_mask
@@ -43,14 +47,11 @@ from .simd.target import LANES, TILE_ROWS
 from .simd.tasks import claim_tasks
 from .simd.vectors import (
     accumulate_squared_difference,
-    bitcast_vector,
-    fill_tile,
     fill_vector,
     get_lane_indices,
     maximum,
     minimum,
     prevent_unrolling,
-    reduce_two_smallest,
     where,
 )
 
@@ -62,7 +63,6 @@ RECORD_LENGTH = 32
 BATCH_INDEX_FIELD, ROW_FIELD, CANDIDATE_COUNT_FIELD, FIRST_CANDIDATE_FIELD = range(4)
 MAX_CANDIDATES = RECORD_LENGTH - FIRST_CANDIDATE_FIELD
 
-_MAX_INT32 = 2**31 - 1
 _PREFETCH_DISTANCE = 12  # rows; the hardware cannot predict the addresses of the selected rows
 _MIN_PREFETCH_WORDS = 9  # shorter rows share cache lines with their neighbors
 _MAX_TRANSPOSED_WORDS = 11  # up to here, transposing a row costs less than reducing its scores across lanes
@@ -77,32 +77,17 @@ def _score_group(
     best_keys: Pointer,
     second_keys: Pointer,
 ) -> None:
-    """Write the two smallest keys of each selected row: scores whose low bits are the slot within `group`.
-
-    Non-negative floats order as their bits do, so one integer minimum finds both the score and the slot.
-    """
-    panels, panel_count, panel_stride = get_group_panels(centers, chunk.batch_index, group)
-    max_keys = fill_tile(fill_vector(_MAX_INT32, int32))
-    score_mask = -(1 << centers.group_bits)
+    """Write the two smallest keys of each selected row among the centers of `group`."""
+    panels = get_group_panels(centers, chunk.batch_index, group)
     for tile_start in range(0, selected_count, TILE_ROWS):
         row_indices = offset_pointer(chunk.selected_rows, tile_start)
         rows = get_row_pointers(chunk.packed_rows, chunk.word_count, row_indices)
         later_indices = offset_pointer(row_indices, _PREFETCH_DISTANCE)
         later_rows = get_row_pointers(chunk.packed_rows, chunk.word_count, later_indices)
         prefetch = TilePrefetch(chunk.word_count >= _MIN_PREFETCH_WORDS, later_rows)
-        scores = compute_scores_with_prefetch(centers.encoding, rows, chunk.word_count, panels, prefetch)
-        lane_best = bitcast_vector(scores, int32) & score_mask | get_lane_indices()
-        if panel_count == 1:
-            row_best, row_second = reduce_two_smallest(lane_best, max_keys)
-        else:
-            lane_second = max_keys
-            for panel_index in range(1, panel_count):
-                panel = offset_pointer(panels, panel_index * panel_stride)
-                scores = compute_scores(centers.encoding, rows, chunk.word_count, panel)
-                keys = bitcast_vector(scores, int32) & score_mask | get_lane_indices() + panel_index * LANES
-                lane_second = minimum(lane_second, maximum(lane_best, keys))
-                lane_best = minimum(lane_best, keys)
-            row_best, row_second = reduce_two_smallest(lane_best, lane_second)
+        row_best, row_second = find_two_best_keys(
+            centers.encoding, rows, chunk.word_count, panels, centers.group_bits, prefetch
+        )
         store_vector(best_keys, tile_start, row_best)
         store_vector(second_keys, tile_start, row_second)
 
@@ -133,7 +118,7 @@ def _score_group_transposed(
                 prevent_unrolling()
                 for tile_row in range(TILE_ROWS):
                     columns[column * LANES + first_lane + tile_row] = rows[tile_row][column]
-        best = second = fill_vector(_MAX_INT32, int32)
+        best = second = fill_vector(MAX_KEY, int32)
         for first_slot in range(0, center_count, TILE_ROWS):
             lanes = offset_pointer(panels, first_slot // LANES * panel_stride + first_slot % LANES)
             sums = broadcast_elements(lanes, NORM_WORD * LANES)
@@ -146,9 +131,8 @@ def _score_group_transposed(
             store_vector(tile_scores, 0, sums)
             for index in range(TILE_ROWS):
                 scores = load_vector(tile_scores, index * LANES)
-                keys = bitcast_vector(scores, int32) & -group_size | first_slot + index
-                second = minimum(second, maximum(best, keys))
-                best = minimum(best, keys)
+                keys = make_keys(scores, first_slot + index, centers.group_bits)
+                best, second = keep_two_smallest(best, second, keys)
         store_vector(best_keys, start, best)
         store_vector(second_keys, start, second)
 
@@ -168,15 +152,15 @@ def _merge_group_scores(
     relative_error = get_relative_error(centers)
     center_error = centers.quantization_errors[chunk.batch_index, group]
     cancellation_error = centers.cancellation_errors[chunk.batch_index, group]
-    score_mask = -(1 << centers.group_bits)
+    slot_mask = (1 << centers.group_bits) - 1
     key_offset = 0
     for index in range(mask_count):
         start = chunk.selected_masks[index] >> LANES
         bits = chunk.selected_masks[index] & LANE_MASK
         is_scored = unpack_mask(bits)
         keys = load_expanded(best_keys, key_offset, bits)
-        scores = bitcast_vector(keys & score_mask, float32)
-        second_scores = bitcast_vector(load_expanded(second_keys, key_offset, bits) & score_mask, float32)
+        scores = get_key_scores(keys, centers.group_bits)
+        second_scores = get_key_scores(load_expanded(second_keys, key_offset, bits), centers.group_bits)
         key_offset += count_set_bits(bits)
 
         errors = load_vector(chunk.quantization_errors, start) + center_error
@@ -191,12 +175,13 @@ def _merge_group_scores(
         lower = where(is_scored, lower, np.inf)
         best = load_vector(chunk.best, start)
         second_best = minimum(load_vector(chunk.second_best, start), where(is_scored, second_lower, np.inf))
-        slots = keys & ~score_mask | group << centers.group_bits
+        slots = keys & slot_mask | group << centers.group_bits
         store_vector(
             chunk.best_slots, start, where(lower < best, slots, load_vector(chunk.best_slots, start))
         )
-        store_vector(chunk.best, start, minimum(best, lower))
-        store_vector(chunk.second_best, start, minimum(second_best, maximum(best, lower)))
+        best, second_best = keep_two_smallest(best, second_best, lower)
+        store_vector(chunk.best, start, best)
+        store_vector(chunk.second_best, start, second_best)
 
 
 @compile_subroutine
@@ -305,7 +290,7 @@ def assign_labels_kernel(
     """Label the unambiguous rows of `bounds`, which start at `first_row`, and record the others.
 
     With `previous_labels`, `bounds` is that of the previous call. With `nearest_groups`, its lower bounds
-    are from balls or projections. If both are empty, it is uninitialized.
+    are from `BallBounds`. If both are empty, it is uninitialized.
 
     Returns the number of records in `ambiguous_rows`; it returns early if those of another chunk might not
     fit. `scored_pair_count[0]` is increased by the number of (row, group) pairs scored.

@@ -20,25 +20,24 @@ from .assign import (
 from .base import CompiledBlock
 from .bounds import Bounds, estimate_cycles
 from .buffers import EMPTY_LABELS, allocate_aligned
-from .distances import TIE_TOLERANCE, rescore_ambiguous_rows
+from .distances import rescore_ambiguous_rows
 from .group_balls import BallBounds
-from .packing import choose_normalization, pack_new_centers, run_center_packing, run_row_packing
-from .projected_bounds import ProjectedBounds
-from .pruning import MAX_GROUP_COUNT, GroupPlan, plan_iterations, plan_single_pass
-from .quantize import (
-    INT8,
-    INT16,
-    PackedCenters,
-    get_word_count,
+from .packing import (
+    SLICE_WORDS,
+    choose_normalization,
+    get_slice_row_count,
+    pack_new_centers,
+    run_center_packing,
+    run_row_packing,
 )
+from .pruning import MAX_GROUP_COUNT, GroupPlan, plan_iterations, plan_single_pass
+from .quantize import INT8, INT16, PackedCenters, get_word_count
 from .simd.target import HAS_NARROW_INT8_DOT, LANES
 
 _WORD_BYTES = 4  # of a packed word, and of a bound
 _CHUNK_BYTES = 2**19  # a chunk's packed rows stay in the L2 cache while every group is scored
 _MIN_CHUNK_ROWS = 256  # fewer would leave tiles partly empty
 _MIN_CHUNK_COUNT = 4  # so that several threads have work
-_SLICE_BYTES = 2**23  # rows that are not cached are packed in slices of this size
-_MIN_SLICE_ROWS = 1024
 _MAX_SLICE_ROWS_PER_THREAD = 2**16  # the allocator reuses buffers of this size, where larger ones page-fault
 _RECORD_BUFFER_CHUNKS = 4  # the kernel returns to Python when less than one chunk's records fit
 # In normalized units: far above the distances between rows in range, and far below a clipped coordinate.
@@ -47,12 +46,10 @@ _MAX_IN_RANGE_DISTANCE = 2.0**40
 _MIN_UNPACKED_NORM = 2.0**-10
 _MAX_UNPACKED_NORM = 2.0**30
 _MAX_UNPACKED_ORIGIN_RATIO = 0.9  # ‖origin‖² over the largest ‖x‖²
-# The float64 costs per row that take as long as an integer encoding saves: a constant, and one per center.
+# An integer encoding is slower than the next wider one once a row needs more float64 costs than this
+# constant plus k times this factor.
 _BREAK_EVEN_RESCORES = {INT8: 0.1, INT16: 0.5}
 _BREAK_EVEN_RESCORES_PER_CENTER = {INT8: 1 / 150 if HAS_NARROW_INT8_DOT else 1 / 500, INT16: 1 / 500}
-
-
-_BoundInitializer = BallBounds | ProjectedBounds
 
 
 class RowOutOfRangeError(Exception):
@@ -111,27 +108,25 @@ class CpuAssigner:
             previous_labels = state.labels
             drifts = compute_center_drift(HOST, self.block.metric, prepared_centers, state.prepared_centers)
             run_center_packing(self.block, prepared_centers, drifts, self._normalization, packed_centers)
-            initializer = None
+            balls = None
         elif is_iterating and self._packed_rows is not None and max_group_count > 0:
             self._state = state = None  # frees the old bounds before the new ones are allocated
-            plan = plan_iterations(self.block, self.encoding, prepared_centers, max_group_count)
-            packed_centers, initializer = self._prepare_first_pass(plan, prepared_centers)
+            plan = plan_iterations(self.block, prepared_centers, max_group_count)
+            packed_centers, balls = self._prepare_first_pass(plan, prepared_centers)
             bounds = _allocate_bounds(self._packed_rows, packed_centers)
             previous_labels = EMPTY_LABELS
         else:
             self._assign_once(prepared_centers, labels)
             return labels
-        self._assign_rows(bounds, packed_centers, initializer, 0, prepared_centers, previous_labels, labels)
+        self._assign_rows(bounds, packed_centers, balls, 0, prepared_centers, previous_labels, labels)
         self._state = _IterationState(packed_centers, bounds, prepared_centers, labels)
         return labels
 
-    def is_encoding_too_coarse(self, prepared_centers: np.ndarray, tolerance: float = 1) -> bool:
-        """Whether the last call spent more on rescoring than `tolerance` times what its encoding saves."""
-        if self.encoding < INT16:
-            return False
+    def is_encoding_too_coarse(self, prepared_centers: np.ndarray) -> bool:
+        """Whether the last call spent more time on float64 costs than its integer encoding saved."""
         batch_size, k, _ = prepared_centers.shape
         break_even = _BREAK_EVEN_RESCORES[self.encoding] + k * _BREAK_EVEN_RESCORES_PER_CENTER[self.encoding]
-        return self._rescored_count > tolerance * break_even * batch_size * self.block.shape[1]
+        return self._rescored_count > break_even * batch_size * self.block.shape[1]
 
     def permute_centers(self, order: np.ndarray) -> None:
         state = self._state
@@ -146,14 +141,10 @@ class CpuAssigner:
 
     def _prepare_first_pass(
         self, plan: GroupPlan, prepared_centers: np.ndarray
-    ) -> tuple[PackedCenters, _BoundInitializer | None]:
+    ) -> tuple[PackedCenters, BallBounds | None]:
         block = self.block
         normalization = self._normalization
         packed = pack_new_centers(block, prepared_centers, normalization, plan.slot_centers, plan.group_bits)
-        if plan.projection is not None:
-            return packed, ProjectedBounds(
-                block, plan.projection, prepared_centers, packed, normalization.scale
-            )
         return packed, BallBounds(block, prepared_centers, packed, normalization) if plan.has_balls else None
 
     def _assign_once(self, prepared_centers: np.ndarray, labels: np.ndarray) -> None:
@@ -161,21 +152,23 @@ class CpuAssigner:
         batch_size, _, d = prepared_centers.shape
         n = self.block.shape[1]
         plan = plan_single_pass(self.block, self.encoding, prepared_centers)
-        packed_centers, initializer = self._prepare_first_pass(plan, prepared_centers)
+        packed_centers, balls = self._prepare_first_pass(plan, prepared_centers)
         group_count = packed_centers.group_drifts.shape[1]
         bound_bytes = _WORD_BYTES * batch_size * n * group_count
-        if self._packed_rows is not None and bound_bytes <= max(self._available_bytes, _SLICE_BYTES):
+        if self._packed_rows is not None and bound_bytes <= max(
+            self._available_bytes, _WORD_BYTES * SLICE_WORDS
+        ):
             bounds = _allocate_bounds(self._packed_rows, packed_centers)
-            self._assign_rows(bounds, packed_centers, initializer, 0, prepared_centers, EMPTY_LABELS, labels)
+            self._assign_rows(bounds, packed_centers, balls, 0, prepared_centers, EMPTY_LABELS, labels)
             return
         # A row has its words, its lower bounds, its upper bound, its quantization error and its group.
         word_count = 0 if self._is_unpacked and batch_size == 1 else get_word_count(self.encoding, d)
-        row_bytes = _WORD_BYTES * batch_size * (word_count + group_count + 3)
-        slice_rows = min(_SLICE_BYTES // row_bytes, _MAX_SLICE_ROWS_PER_THREAD * self.block.max_threads)
-        for rows in generate_slices(n, max(slice_rows, _MIN_SLICE_ROWS)):
+        words_per_row = batch_size * (word_count + group_count + 3)
+        max_rows = _MAX_SLICE_ROWS_PER_THREAD * self.block.max_threads
+        for rows in generate_slices(n, min(get_slice_row_count(words_per_row), max_rows)):
             bounds = _allocate_bounds(self._pack_rows(rows), packed_centers)
             self._assign_rows(
-                bounds, packed_centers, initializer, rows.start, prepared_centers, EMPTY_LABELS, labels
+                bounds, packed_centers, balls, rows.start, prepared_centers, EMPTY_LABELS, labels
             )
             del bounds
 
@@ -197,7 +190,7 @@ class CpuAssigner:
         self,
         bounds: Bounds,
         packed_centers: PackedCenters,
-        initializer: _BoundInitializer | None,
+        balls: BallBounds | None,
         first_row: int,
         prepared_centers: np.ndarray,
         previous_labels: np.ndarray,
@@ -207,18 +200,9 @@ class CpuAssigner:
         block = self.block
         chunk_size = bounds.lower.shape[3]
         k = prepared_centers.shape[1]
-        nearest_groups = EMPTY_LABELS
-        if initializer is not None:
-            nearest_groups = np.empty(bounds.upper.shape, np.int32)
-            initializer.initialize_bounds(bounds, first_row, nearest_groups)
+        nearest_groups = EMPTY_LABELS if balls is None else balls.initialize_bounds(bounds)
         assign_args = (bounds, packed_centers, first_row, previous_labels, nearest_groups, labels)
-        rescore_args = (
-            block.kernel_data,
-            block.row_scales,
-            prepared_centers,
-            block.metric.squared,
-            TIE_TOLERANCE,
-        )
+        rescore_args = (block.kernel_data, block.row_scales, prepared_centers, block.metric.squared)
 
         def assign_tasks(task_counter: np.ndarray) -> list[np.ndarray]:
             records = np.empty((_RECORD_BUFFER_CHUNKS * chunk_size, RECORD_LENGTH), np.int32)

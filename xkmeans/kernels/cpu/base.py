@@ -11,16 +11,15 @@ from ..block import Block
 from ..statistics import ClusterStatistics
 from .buffers import EMPTY_ARRAY, EMPTY_LABELS, require_writable, view_read_only
 from .sums import accumulate_rows
-from .threads import Result, Task, choose_thread_count, run_in_threads, run_python_tasks
+from .threads import ROW_OVERHEAD_CYCLES, Result, Task, choose_thread_count, run_in_threads, run_python_tasks
 
 # Squares of differences between points of these norms are normal float32 values.
 MIN_FLOAT32_NORM = 1e-9
 MAX_FLOAT32_NORM = 1e15
 
 _NO_AXES = np.empty((0, 0, 0))
-_SUM_CYCLES_PER_ROW = 16  # beside one for each value
 _ROWS_PER_CHANGED_ROW = 8  # an estimate, for an incremental update
-# Sums are split by rows into private tables while those are small beside the rows, and fit the L2 cache.
+# Each range of rows is summed into its own table, if the ranges are long and all tables fit the L2 cache.
 _MIN_ROWS_PER_RANGE = 2**13
 _MAX_PARTIAL_SUM_VALUES = 2**17
 _MAX_ROW_RANGES = 64
@@ -121,7 +120,7 @@ class CompiledBlock(Block):
         totals = statistics.packed
         batch_size, k, width = totals.shape
         n = self.shape[1]
-        cycles = batch_size * n * (self.cycles_per_row + _SUM_CYCLES_PER_ROW)
+        cycles = batch_size * n * (self.cycles_per_row + ROW_OVERHEAD_CYCLES)
         if previous_labels is not None:
             cycles //= _ROWS_PER_CHANGED_ROW
         thread_count = choose_thread_count(self.max_threads, cycles)

@@ -8,9 +8,9 @@ from numpy import float32, int32
 from ..portable.dense import AMBIGUOUS
 from .buffers import allocate_aligned
 from .csr import ROWS_PER_TASK, compute_squared_distance
-from .distances import update_two_smallest
 from .jit import compile_inline, compile_kernel
 from .row_ops import Csr
+from .scores import keep_two_smallest
 from .simd import Vector
 from .simd.masks import append_indices, pack_mask
 from .simd.memory import (
@@ -29,12 +29,12 @@ from .simd.vectors import (
     fill_vector,
     get_lane_indices,
     maximum,
-    minimum,
     multiply_add,
     reduce_max,
     reduce_min,
     where,
 )
+from .ties import is_near_tie, update_nearest
 
 _COLUMNS_PER_TASK = 64  # a tile of this many columns by `LANES` centers fits the L1 cache
 _TWO_SCORES = 2.001  # the best may rise and the second fall; rounded up
@@ -129,8 +129,7 @@ def _score_row(
         for sums in (sums0, sums1, sums2, sums3):
             store_vector(scores, offset, sums)
             best_offsets = where(sums < best, offset, best_offsets)
-            second_best = minimum(second_best, maximum(best, sums))
-            best = minimum(best, sums)
+            best, second_best = keep_two_smallest(best, second_best, sums)
             offset += LANES
     return best, best_offsets, second_best
 
@@ -145,7 +144,6 @@ def assign_labels_kernel(
     center_squared_norms: np.ndarray,
     transposed: TransposedCenters,
     max_norm_change: float,
-    tie_tolerance: float,
     rows: np.ndarray,
     scores: np.ndarray,
     labels: np.ndarray,
@@ -203,7 +201,7 @@ def assign_labels_kernel(
                     cost = compute_squared_distance(
                         data, row, row_scale, center, d, norm_sum, _MIN_RESCORE_FRACTION
                     )
-                    best_cost, label, second_cost = update_two_smallest(
+                    best_cost, label, second_cost = update_nearest(
                         cost, candidate, best_cost, label, second_cost
                     )
-            labels[row] = label if second_cost > best_cost * (1 + tie_tolerance) else AMBIGUOUS
+            labels[row] = AMBIGUOUS if is_near_tie(best_cost, second_cost) else label

@@ -14,7 +14,6 @@ from .assigner import CpuAssigner, RowOutOfRangeError
 from .base import MAX_FLOAT32_NORM, MIN_FLOAT32_NORM, CompiledBlock
 from .buffers import EMPTY_ARRAY, EMPTY_LABELS, require_writable, view_read_only
 from .distances import compute_assigned_costs
-from .gather import gather_rows
 from .medians import MAX_COLUMNS_PER_TASK, allocate_median_workspace, compute_medians_kernel
 from .pairwise import (
     ROWS_PER_TASK,
@@ -28,42 +27,24 @@ from .routed import find_nearest_routed
 from .simd.target import HAS_INT8_DOT, HAS_INT16_DOT, LANES
 from .top import find_top_centers
 
-_MIN_GATHER_VALUES = 2**17  # NumPy takes fewer as fast
 # The encodings are tried on a few rows when that is a small part of the first assignment.
 _TRIAL_ROWS = 256
-_MIN_TUNED_ROWS = 16 * _TRIAL_ROWS
-_MIN_TUNED_WORK = 2**26  # B·n·k·d
-_TRIAL_TOLERANCE = 2  # initial centers leave more rows ambiguous than later ones
-_MAX_SLOW_PASSES = 3  # in a row; for the same reason, the first two do not prove an encoding too coarse
+_MIN_ROWS_FOR_TRIAL = 16 * _TRIAL_ROWS
+_MIN_WORK_FOR_TRIAL = 2**26  # B·n·k·d
 _MAX_UNQUANTIZED_CENTERS = 32  # a single pass over so few centers is faster than quantizing the rows
 # Below these widths, the header and the conversion to float cost more than an integer encoding saves.
 _MIN_INT16_COLUMNS = 12
 _MIN_INT8_COLUMNS = 48
 _MAX_INTEGER_COLUMNS = 2**16 - 1  # more could overflow a 32-bit dot product
-# The column buffers of the medians may hold this many values per thread, or together this part of the rows.
+# The medians' column buffers hold this many values per thread or, if more, this fraction of the block in all.
 _MIN_MEDIAN_BUFFER_VALUES = 2**20
 _MEDIAN_BUFFER_FRACTION = 1 / 4
-
-# Keys of `BlockConfig.hints`.
-_ENCODINGS_HINT = "encodings"  # with k
-_SLOW_PASS_COUNT_HINT = "slow_pass_count"
 
 
 class CpuBlock(CompiledBlock):
     supports_routing = True
     supports_deferred_validation = True
     _assigner: CpuAssigner | None = None
-
-    def take_raw_rows(self, indices: np.ndarray) -> np.ndarray:
-        data_batch_size, _, d = self.shape
-        if data_batch_size > 1 or indices.size * d < _MIN_GATHER_VALUES:
-            return super().take_raw_rows(indices)
-        rows = np.empty((*indices.shape, d), self.data.dtype)
-        source = view_read_only(self.data[0].view(np.uint8))
-        destination = rows.reshape(indices.size, d).view(np.uint8)
-        cycles = destination.size // 4 + 50 * indices.size
-        self.run_kernel(gather_rows, source, indices.astype(np.int64).ravel(), destination, cycles=cycles)
-        return rows
 
     def compute_squared_norms(self) -> np.ndarray:
         origin = np.zeros((self.shape[0], 1, self.shape[2]))
@@ -80,15 +61,13 @@ class CpuBlock(CompiledBlock):
             self._assigner = CpuAssigner(proxy(self), self._choose_encoding(prepared_centers))
         labels = self._assigner.find_nearest(prepared_centers, is_iterating)
         self.may_have_ties = bool(self._assigner.has_ties[0])
-        if self._should_tune_encoding(prepared_centers):
-            self._widen_coarse_encoding(self._assigner, prepared_centers)
         return labels
 
     def find_nearest_routed(
         self, prepared_centers: np.ndarray, groups: CenterGroups, probe_count: int
     ) -> np.ndarray:
         prepared_centers = require_writable(prepared_centers)
-        # In int8, nearly every row needs float64 costs to rank its probes, which only slow float32 repays.
+        # In int8, nearly every row needs float64 costs to rank its probes, so int16 is faster.
         encoding = self._list_encodings(include_int8=not HAS_INT16_DOT)[0]
         return find_nearest_routed(self, encoding, prepared_centers, groups, probe_count)
 
@@ -165,10 +144,6 @@ class CpuBlock(CompiledBlock):
             except RowOutOfRangeError:
                 return None
 
-    def _should_tune_encoding(self, prepared_centers: np.ndarray) -> bool:
-        n = self.shape[1]
-        return n >= _MIN_TUNED_ROWS and n * prepared_centers.size >= _MIN_TUNED_WORK
-
     def _list_encodings(self, include_int8: bool) -> list[int]:
         """The encodings that suit the metric, the width and the CPU, narrowest first."""
         if not self.metric.squared:
@@ -182,40 +157,21 @@ class CpuBlock(CompiledBlock):
         return [*encodings, FLOAT_L2]
 
     def _choose_encoding(self, prepared_centers: np.ndarray) -> int:
-        k = prepared_centers.shape[1]
-        if k <= _MAX_UNQUANTIZED_CENTERS and not self.config.cache_budget_bytes:
+        """The narrowest encoding that leaves few rows of a small sample ambiguous."""
+        n = self.shape[1]
+        if prepared_centers.shape[1] <= _MAX_UNQUANTIZED_CENTERS and not self.config.cache_budget_bytes:
             return self._list_encodings(include_int8=False)[-1]
-        if not self._should_tune_encoding(prepared_centers):
+        if n < _MIN_ROWS_FOR_TRIAL or n * prepared_centers.size < _MIN_WORK_FOR_TRIAL:
             return self._list_encodings(include_int8=False)[0]
-        if (_ENCODINGS_HINT, k) not in self.config.hints:
-            self.config.hints[_ENCODINGS_HINT, k] = self._try_encodings(prepared_centers)
-        return int(self.config.hints[_ENCODINGS_HINT, k][0])
-
-    def _try_encodings(self, prepared_centers: np.ndarray) -> list[int]:
-        """The encodings, without those that leave too many rows of a small sample ambiguous."""
-        encodings = self._list_encodings(include_int8=True)
-        indices = np.linspace(0, self.shape[1] - 1, _TRIAL_ROWS).astype(np.int64)
+        *integer_encodings, float_encoding = self._list_encodings(include_int8=True)
+        indices = np.linspace(0, n - 1, _TRIAL_ROWS, dtype=np.int64)
         sample = self.make_similar_block(self.data.take(indices, axis=1))
-        while len(encodings) > 1:
-            assigner = CpuAssigner(sample, encodings[0])
+        for encoding in integer_encodings:
+            assigner = CpuAssigner(sample, encoding)
             assigner.find_nearest(prepared_centers, is_iterating=False)
-            if not assigner.is_encoding_too_coarse(prepared_centers, _TRIAL_TOLERANCE):
-                break
-            del encodings[0]
-        return encodings
-
-    def _widen_coarse_encoding(self, assigner: CpuAssigner, prepared_centers: np.ndarray) -> None:
-        """Switch to the next wider encoding after `_MAX_SLOW_PASSES` passes with too much rescoring."""
-        hints = self.config.hints
-        is_slow = assigner.is_encoding_too_coarse(prepared_centers)
-        slow_pass_count = hints.get(_SLOW_PASS_COUNT_HINT, 0) + 1 if is_slow else 0
-        if slow_pass_count >= _MAX_SLOW_PASSES:
-            encodings = self._list_encodings(include_int8=True)
-            wider_encodings = encodings[encodings.index(assigner.encoding) + 1 :]
-            hints[_ENCODINGS_HINT, prepared_centers.shape[1]] = wider_encodings
-            self._assigner = None
-            slow_pass_count = 0
-        hints[_SLOW_PASS_COUNT_HINT] = slow_pass_count
+            if not assigner.is_encoding_too_coarse(prepared_centers):
+                return encoding
+        return float_encoding
 
     def _compute_row_costs(
         self, row_scales: np.ndarray, prepared_centers: np.ndarray, labels: np.ndarray, squared: bool

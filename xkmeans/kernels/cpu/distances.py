@@ -3,8 +3,6 @@
 import numpy as np
 from numpy import float64
 
-from ...arrays import HOST
-from ..ties import get_tie_tolerance
 from .assign import (
     BATCH_INDEX_FIELD,
     CANDIDATE_COUNT_FIELD,
@@ -19,9 +17,7 @@ from .simd.memory import load_element, load_float64, load_masked, offset_pointer
 from .simd.target import LANES
 from .simd.tasks import claim_tasks
 from .simd.vectors import absolute, convert_vector, fill_vector, multiply_add, reduce_sum
-
-# Wider than the shared tolerance, so that the shared tie rule sees every row that it might decide otherwise.
-TIE_TOLERANCE = 4 * get_tie_tolerance(HOST)
+from .ties import is_near_tie, update_nearest
 
 _ROWS_PER_TASK = 1024
 _MAX_SCALAR_COLUMNS = 6  # up to here, a scalar loop is faster than masked loads and a reduction
@@ -48,18 +44,6 @@ def compute_cost(
         differences = point_values * point_scale - center_values * center_scale
         costs = multiply_add(differences, differences, costs) if squared else costs + absolute(differences)
     return reduce_sum(costs)
-
-
-@compile_inline
-def update_two_smallest(
-    cost: float, index: int, best_cost: float, best_index: int, second_cost: float
-) -> tuple[float, int, float]:
-    """The smallest cost, the lowest index that has it, and the smallest cost that differs from it."""
-    if cost == best_cost:
-        return best_cost, min(best_index, index), second_cost
-    if cost < best_cost:
-        return cost, index, best_cost
-    return best_cost, best_index, min(second_cost, cost)
 
 
 @compile_kernel
@@ -95,7 +79,6 @@ def rescore_ambiguous_rows(
     row_scales: np.ndarray,
     prepared_centers: np.ndarray,
     squared: bool,
-    tie_tolerance: float,
     records: np.ndarray,
     labels: np.ndarray,
     has_ties: np.ndarray,
@@ -131,11 +114,9 @@ def rescore_ambiguous_rows(
             cost = compute_cost(point, row_scale, center, 1.0, d, squared)
             if cost == best_cost:
                 has_ties[0] = True
-            best_cost, label, second_cost = update_two_smallest(
-                cost, center_index, best_cost, label, second_cost
-            )
+            best_cost, label, second_cost = update_nearest(cost, center_index, best_cost, label, second_cost)
         labels[batch_index, row] = label
-        if second_cost <= best_cost * (1 + tie_tolerance):
+        if is_near_tie(best_cost, second_cost):
             records[tie_count, BATCH_INDEX_FIELD] = batch_index
             records[tie_count, ROW_FIELD] = row
             tie_count += 1

@@ -19,13 +19,11 @@ from .packing import pack_new_centers
 from .quantize import Normalization, PackedCenters
 from .scores import compute_scores, convert_to_distances, get_group_panels, get_relative_error
 from .simd.memory import allocate_stack_buffer, get_row_pointers, load_vector, offset_pointer, store_vector
-from .simd.target import LANES, TILE_ROWS
+from .simd.target import LANES, PANEL_BITS, TILE_ROWS
 from .simd.tasks import claim_tasks
 from .simd.vectors import fill_vector, get_lane_indices, maximum, minimum, where
 
-_MEAN_GROUP_BITS = 4  # the means are packed one panel to a group
-
-_SAMPLE_CENTERS = 16  # stand in for the rows, to estimate the fraction of the groups that would be scored
+_SAMPLE_CENTERS = 16  # used as sample rows by `estimate_scored_fraction`
 
 
 class GroupBalls(NamedTuple):
@@ -33,7 +31,7 @@ class GroupBalls(NamedTuple):
     radii: np.ndarray  # (B, group_count)
 
 
-def compute_group_balls(metric: Metric, ordered_centers: np.ndarray, group_size: int) -> GroupBalls:
+def _compute_group_balls(metric: Metric, ordered_centers: np.ndarray, group_size: int) -> GroupBalls:
     """The ball around each run of `group_size` of `ordered_centers` (B, k, d)."""
     k = ordered_centers.shape[1]
     starts = np.arange(0, k, group_size)
@@ -43,8 +41,9 @@ def compute_group_balls(metric: Metric, ordered_centers: np.ndarray, group_size:
     return GroupBalls(means, np.maximum.reduceat(distances, starts, axis=1))
 
 
-def estimate_scored_fraction(metric: Metric, ordered_centers: np.ndarray, balls: GroupBalls) -> float:
+def estimate_scored_fraction(metric: Metric, ordered_centers: np.ndarray, group_size: int) -> float:
     """The fraction of the groups that rows distributed like the first batch item's centers would not skip."""
+    balls = _compute_group_balls(metric, ordered_centers, group_size)
     centers = ordered_centers[0]
     sample = centers[:: -(-len(centers) // _SAMPLE_CENTERS), None]
     mean_distances = compute_center_drift(HOST, metric, sample, balls.means[:1])
@@ -66,14 +65,17 @@ class BallBounds:
         self.block = block
         ordered_centers = take_rows(HOST, prepared_centers, packed_centers.slot_centers)
         with np.errstate(over="ignore", invalid="ignore"):  # an infinite radius only prunes nothing
-            balls = compute_group_balls(block.metric, ordered_centers, 2**packed_centers.group_bits)
+            balls = _compute_group_balls(block.metric, ordered_centers, 2**packed_centers.group_bits)
             self._radii = (balls.radii * normalization.scale * (1 + 2.0**-20)).astype(float32)  # rounded up
         slot_means = np.broadcast_to(np.arange(balls.radii.shape[1]), balls.radii.shape)
-        self._means = pack_new_centers(block, balls.means, normalization, slot_means, _MEAN_GROUP_BITS)
+        self._means = pack_new_centers(block, balls.means, normalization, slot_means, PANEL_BITS)
 
-    def initialize_bounds(self, bounds: Bounds, first_row: int, nearest_groups: np.ndarray) -> None:
+    def initialize_bounds(self, bounds: Bounds) -> np.ndarray:
+        """Fill `bounds.lower`, and return the group (B, padded_rows) of each row's nearest mean."""
+        nearest_groups = np.empty(bounds.upper.shape, int32)
         args = (bounds, self._means, self._radii, nearest_groups)
         self.block.run_kernel(_initialize_lower_bounds, *args, cycles=estimate_cycles(bounds, self._means))
+        return nearest_groups
 
 
 @compile_kernel

@@ -13,24 +13,24 @@ from .quantize import (
     pack_rows,
 )
 from .simd.target import LANES
+from .threads import ROW_OVERHEAD_CYCLES
 
-_PACK_CYCLES_PER_ROW = 20  # beside one for each value
-_PACK_CYCLES_PER_CENTER_VALUE = 2
+SLICE_WORDS = 2**21  # rows that are not cached are packed in slices of this many 32-bit words
+_MIN_SLICE_ROWS = 1024
 _NO_FLOAT32_ORIGIN = np.empty((0, 0, 0), np.float32)
 
 
 def choose_normalization(block: CompiledBlock, encoding: int) -> Normalization:
     origin = np.ascontiguousarray(estimate_origin(block))
-    return make_normalization(block, encoding, origin, compute_scale(block.max_row_norm))
-
-
-def make_normalization(
-    block: CompiledBlock, encoding: int, origin: np.ndarray, scale: float
-) -> Normalization:
+    scale = compute_scale(block.max_row_norm)
     if block.scales is not None or not block.fits_float32:
         return Normalization(encoding, origin, scale, _NO_FLOAT32_ORIGIN)
     float32_origin = origin.astype(np.float32)  # then a difference is rounded once, as it is from float64
     return Normalization(encoding, float32_origin.astype(np.float64), scale, float32_origin)
+
+
+def get_slice_row_count(words_per_row: int) -> int:
+    return max(SLICE_WORDS // words_per_row, _MIN_SLICE_ROWS)
 
 
 def run_row_packing(
@@ -44,7 +44,7 @@ def run_row_packing(
     def pack_tasks(task_counter: np.ndarray) -> None:
         pack_rows(task_counter, *source, words, errors, allocate_row_workspace(d))
 
-    block.run_worker(pack_tasks, cycles=data_batch_size * row_count * (d + _PACK_CYCLES_PER_ROW))
+    block.run_worker(pack_tasks, cycles=data_batch_size * row_count * (d + ROW_OVERHEAD_CYCLES))
 
 
 def run_center_packing(
@@ -60,7 +60,7 @@ def run_center_packing(
         workspace = np.empty(2 * (prepared_centers.shape[2] + LANES), np.float32)
         pack_centers(task_counter, prepared_centers, drifts, normalization, packed_centers, workspace)
 
-    block.run_worker(pack_tasks, cycles=_PACK_CYCLES_PER_CENTER_VALUE * prepared_centers.size)
+    block.run_worker(pack_tasks, cycles=2 * prepared_centers.size)
 
 
 def pack_new_centers(

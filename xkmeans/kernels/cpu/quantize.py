@@ -52,9 +52,9 @@ SEGMENT_WORDS = 12  # here the limit on a half segment's norm is about as tight 
 _SEGMENT_COLUMNS = 4 * SEGMENT_WORDS
 
 _NORM_DEFLATION = 2.0**-20  # makes an integer score a lower bound despite its rounding in float32
-MAX_COORDINATE = 2.0**50  # normalized rows stay below 2²¹; centers are clipped here, so squares are finite
+_MAX_COORDINATE = 2.0**50  # normalized rows stay below 2²¹; centers are clipped here, so squares are finite
 _CLIPPED_ERROR = 2.0**70  # the quantization error of a clipped center: above any distance
-MIN_STEP = 2.0**-50  # its square is a normal float32
+_MIN_STEP = 2.0**-50  # its square is a normal float32
 _MAX_DRIFT = 2.0**100  # finite in float32
 _MAX_INT8 = 90 if HAS_NARROW_INT8_DOT else 127  # narrow sums would saturate if 2 × 180 × 90 exceeded 2¹⁵
 _INT8_BIAS = _MAX_INT8 if HAS_NARROW_INT8_DOT else 128 if HAS_VNNI else 0
@@ -138,7 +138,7 @@ def allocate_packed_centers(
 
 @compile_inline
 def _clip_coordinates(values: Vector) -> Vector:
-    return minimum(maximum(values, -MAX_COORDINATE), MAX_COORDINATE)
+    return minimum(maximum(values, -_MAX_COORDINATE), _MAX_COORDINATE)
 
 
 @compile_subroutine
@@ -188,7 +188,7 @@ def _choose_step(values: Pointer, d: int, encoding: int) -> float:
         min_step = reduce_max(magnitudes) * (1 / _MAX_INT8)
         if HAS_NARROW_INT8_DOT:
             min_step = max(min_step, _find_max_half_segment_norm(values, d) * (1 / _MAX_HALF_SEGMENT_NORM))
-    return max(min_step, MIN_STEP)
+    return max(min_step, _MIN_STEP)
 
 
 @compile_subroutine
@@ -230,7 +230,7 @@ def _quantize_point(
     packed[STEP_WORD] = step
     # The measured error with 1% for its own rounding, the rounding of `values` to float32, and underflow.
     max_norm = step * (_MAX_INT16_NORM if encoding == INT16 else _MAX_INT8 * np.sqrt(d))
-    return np.sqrt(reduce_sum(squared_errors)) * 1.01 + max_norm * 2.0**-21 + d * MIN_STEP
+    return np.sqrt(reduce_sum(squared_errors)) * 1.01 + max_norm * 2.0**-21 + d * _MIN_STEP
 
 
 @compile_kernel
@@ -333,7 +333,7 @@ def pack_centers(
             panel = batch_index * panel_count + slot // LANES
             lane = offset_pointer(centers.panels, panel * panel_words * LANES + slot % LANES)
             if encoding < INT16:
-                error = reduce_sum(l1_norms) * 2.0**-22 + d * MIN_STEP  # rounding to float32, and underflow
+                error = reduce_sum(l1_norms) * 2.0**-22 + d * _MIN_STEP  # rounding to float32, and underflow
                 lane[NORM_WORD] = 0.0
                 lane = offset_pointer(lane, LANES)
             else:
@@ -350,7 +350,7 @@ def pack_centers(
             drift = min(drifts[batch_index, center_index] * scale * (1 + 2.0**-20), _MAX_DRIFT)  # rounded up
             centers.center_drifts[batch_index, center_index] = drift
             centers.center_groups[batch_index, center_index] = group
-            max_error = max(max_error, error if reduce_max(magnitudes) < MAX_COORDINATE else _CLIPPED_ERROR)
+            max_error = max(max_error, error if reduce_max(magnitudes) < _MAX_COORDINATE else _CLIPPED_ERROR)
             max_drift = max(max_drift, drift)
         centers.quantization_errors[batch_index, group] = max_error
         centers.group_drifts[batch_index, group] = max_drift

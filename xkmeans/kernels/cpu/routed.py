@@ -9,17 +9,11 @@ from ..center_groups import CenterGroups
 from .base import CompiledBlock
 from .buffers import allocate_aligned, require_writable
 from .packing import choose_normalization, pack_new_centers
-from .quantize import (
-    NORM_WORD,
-    Normalization,
-    allocate_row_workspace,
-    get_word_count,
-)
-from .routed_assign import TILE_VALUES, PackedGroups, RoutedQuery, RoutedWorkspace, assign_routed_kernel
+from .quantize import NORM_WORD, Normalization, allocate_row_workspace, get_word_count
+from .routed_assign import PackedGroups, RoutedQuery, RoutedWorkspace, assign_routed_kernel
 from .scores import get_relative_error
-from .simd.target import LANES, TILE_ROWS
+from .simd.target import LANES, PANEL_BITS, TILE_ROWS, TILE_VALUES
 
-_PANEL_BITS = 4
 _ROWS_PER_BUCKET = 8 * TILE_ROWS  # on average, so that few tiles are partly empty
 _MIN_TASK_ROWS = 512
 _MAX_TASK_ROWS = 4096  # their packed words stay in the cache
@@ -80,9 +74,9 @@ def _pack_groups(
     # A padding slot is packed as its panel's first point, which leaves the errors as they are.
     is_padding = slot_points.reshape(-1, LANES) < 0
     filled = np.where(is_padding, slot_points[::LANES, None], slot_points.reshape(-1, LANES))
-    packed = pack_new_centers(block, points, normalization, filled.reshape(1, -1), _PANEL_BITS)
+    packed = pack_new_centers(block, points, normalization, filled.reshape(1, -1), PANEL_BITS)
     packed.panels[0, :, NORM_WORD][is_padding] = np.inf
-    slot_bits = max(int(sizes.max() - 1).bit_length(), _PANEL_BITS)
+    slot_bits = max(int(sizes.max() - 1).bit_length(), PANEL_BITS)
     return PackedGroups(
         points,
         packed.panels[0],

@@ -7,12 +7,21 @@ center, float64 costs decide, so the labels do not depend on the encoding.
 from typing import NamedTuple
 
 import numpy as np
-from numpy import float32, int32
+from numpy import int32
 
-from .distances import TIE_TOLERANCE, compute_cost
+from .distances import compute_cost
 from .jit import compile_inline, compile_kernel, compile_subroutine
 from .quantize import Normalization, pack_rows
-from .scores import compute_scores
+from .scores import (
+    MAX_KEY,
+    GroupPanels,
+    TilePrefetch,
+    compute_scores,
+    find_two_best_keys,
+    get_key_scores,
+    keep_two_smallest,
+    make_keys,
+)
 from .simd import Pointer, Vector
 from .simd.masks import append_indices, pack_mask
 from .simd.memory import (
@@ -24,10 +33,9 @@ from .simd.memory import (
     offset_pointer,
     store_vector,
 )
-from .simd.target import LANES, TILE_ROWS
+from .simd.target import LANES, TILE_ROWS, TILE_VALUES
 from .simd.tasks import claim_tasks
 from .simd.vectors import (
-    bitcast_vector,
     fill_tile,
     fill_vector,
     get_lane_indices,
@@ -36,13 +44,11 @@ from .simd.vectors import (
     reduce_two_smallest,
     sqrt,
 )
-
-_MAX_INT32 = 2**31 - 1
-TILE_VALUES = TILE_ROWS * LANES
+from .ties import is_ranked_before
 
 
 class PackedGroups(NamedTuple):
-    """Points in groups of whole panels. A key is a score whose low `slot_bits` are its slot in the group."""
+    """Points in groups of whole panels. The low `slot_bits` of a key are a point's slot in its group."""
 
     points: np.ndarray  # (1, count, d), prepared
     panels: np.ndarray  # (panel_count, words, LANES)
@@ -85,20 +91,24 @@ class RoutedWorkspace(NamedTuple):
 
 
 @compile_inline
-def _get_lower_bounds(scores: Vector, points: PackedGroups, group: int) -> Vector:
-    error = load_element(points.quantization_errors, group)
-    return sqrt(maximum(scores, 0.0)) * (1 - points.relative_error) - error
+def _get_lower_bounds(keys: Vector, points: PackedGroups, group: int) -> Vector:
+    distances = sqrt(maximum(get_key_scores(keys, points.slot_bits), 0.0))
+    return distances * (1 - points.relative_error) - load_element(points.quantization_errors, group)
 
 
 @compile_inline
-def _get_upper_bounds(scores: Vector, points: PackedGroups, group: int) -> Vector:
+def _get_upper_bounds(keys: Vector, points: PackedGroups, group: int) -> Vector:
+    scores = maximum(get_key_scores(keys, points.slot_bits), 0.0)
     distances = sqrt(scores + load_element(points.cancellation_errors, group))
     return (distances + load_element(points.quantization_errors, group)) * (1 + points.relative_error)
 
 
 @compile_inline
-def _get_key_scores(keys: Vector, points: PackedGroups) -> Vector:
-    return bitcast_vector(keys & -(1 << points.slot_bits), float32)
+def _get_group_panels(points: PackedGroups, group: int) -> GroupPanels:
+    first_panel = points.first_panels[group]
+    stride = points.panels.shape[1] * LANES
+    panel_count = points.first_panels[group + 1] - first_panel
+    return GroupPanels(offset_pointer(points.panels, first_panel * stride), panel_count, stride)
 
 
 @compile_inline
@@ -116,14 +126,12 @@ def _score_tile(
     """Write the keys of a tile of `rows` at every point of `group`, as (panel, row, lane)."""
     word_count = workspace.packed_rows.shape[2]
     row_pointers = get_row_pointers(workspace.packed_rows, word_count, rows)
-    first_panel = points.first_panels[group]
-    for index in range(points.first_panels[group + 1] - first_panel):
-        panel = offset_pointer(points.panels, (first_panel + index) * points.panels.shape[1] * LANES)
+    first_panel, panel_count, panel_stride = _get_group_panels(points, group)
+    for index in range(panel_count):
+        panel = offset_pointer(first_panel, index * panel_stride)
         scores = maximum(compute_scores(encoding, row_pointers, word_count, panel), 0.0)
         slots = get_lane_indices() + index * LANES
-        store_vector(
-            keys, index * TILE_VALUES, bitcast_vector(scores, int32) & -(1 << points.slot_bits) | slots
-        )
+        store_vector(keys, index * TILE_VALUES, make_keys(scores, slots, points.slot_bits))
 
 
 @compile_inline
@@ -137,12 +145,11 @@ def _rank_keys(
         min_key_tile = broadcast_rows(
             get_row_pointers(offset_pointer(ranked_keys, rank * LANES), 1, lanes), 0
         )
-        best = second_best = fill_tile(fill_vector(_MAX_INT32, int32))
+        best = second_best = fill_tile(fill_vector(MAX_KEY, int32))
         for panel in range(panel_count):
             # A key below `min_keys` wraps around to above every other.
-            offsets = (load_tile(keys, panel * TILE_VALUES) - min_key_tile) & _MAX_INT32
-            second_best = minimum(second_best, maximum(best, offsets))
-            best = minimum(best, offsets)
+            offsets = (load_tile(keys, panel * TILE_VALUES) - min_key_tile) & MAX_KEY
+            best, second_best = keep_two_smallest(best, second_best, offsets)
         row_best, row_second = reduce_two_smallest(best, second_best)
         store_vector(ranked_keys, rank * LANES, row_best + min_keys)
         store_vector(ranked_keys, (rank + 1) * LANES, row_second + min_keys)
@@ -159,7 +166,7 @@ def _rank_probes_exactly(
     count = 0
     for panel in range(len(means.panels)):
         keys = load_vector(workspace.mean_keys, panel * TILE_VALUES + tile_row * LANES)
-        is_candidate = _get_lower_bounds(_get_key_scores(keys, means), means, 0) <= limit
+        is_candidate = _get_lower_bounds(keys, means, 0) <= limit
         count = append_indices(candidates, count, panel * LANES, pack_mask(is_candidate))
     costs = workspace.costs
     for index in range(count):
@@ -195,12 +202,10 @@ def _fill_buckets(query: RoutedQuery, workspace: RoutedWorkspace, first_row: int
         store_vector(rows, 0, minimum(get_lane_indices() + start, row_count - 1))
         _score_tile(query.normalization.encoding, workspace, rows, means, 0, keys)
         _rank_keys(keys, len(means.panels), query.probe_count + 1, workspace.ranked_keys, lanes)
-        last_scores = _get_key_scores(
-            load_vector(workspace.ranked_keys, (query.probe_count - 1) * LANES), means
-        )
-        next_scores = _get_key_scores(load_vector(workspace.ranked_keys, query.probe_count * LANES), means)
-        upper = _get_upper_bounds(last_scores, means, 0) + load_vector(workspace.row_errors, start) * 2
-        ambiguous_bits = pack_mask(_get_lower_bounds(next_scores, means, 0) <= upper)
+        last_keys = load_vector(workspace.ranked_keys, (query.probe_count - 1) * LANES)
+        next_keys = load_vector(workspace.ranked_keys, query.probe_count * LANES)
+        upper = _get_upper_bounds(last_keys, means, 0) + load_vector(workspace.row_errors, start) * 2
+        ambiguous_bits = pack_mask(_get_lower_bounds(next_keys, means, 0) <= upper)
         store_vector(limits, 0, upper)
         for tile_row in range(min(TILE_ROWS, row_count - start)):
             row = start + tile_row
@@ -227,21 +232,17 @@ def _score_bucket(query: RoutedQuery, workspace: RoutedWorkspace, group: int, la
     store_vector(rows, size, fill_vector(0, int32))  # completes the last tile
     best_keys = offset_pointer(workspace.integers, 0)
     second_keys = offset_pointer(workspace.integers, stride)
-    first_panel = centers.first_panels[group]
-    panel_count = centers.first_panels[group + 1] - first_panel
-    score_mask = -(1 << centers.slot_bits)
+    panels = _get_group_panels(centers, group)
     for start in range(0, size, TILE_ROWS):
-        row_pointers = get_row_pointers(workspace.packed_rows, word_count, offset_pointer(rows, start))
-        best = second_best = fill_tile(fill_vector(_MAX_INT32, int32))
-        for index in range(panel_count):
-            panel = offset_pointer(centers.panels, (first_panel + index) * centers.panels.shape[1] * LANES)
-            scores = maximum(
-                compute_scores(query.normalization.encoding, row_pointers, word_count, panel), 0.0
-            )
-            keys = bitcast_vector(scores, int32) & score_mask | get_lane_indices() + index * LANES
-            second_best = minimum(second_best, maximum(best, keys))
-            best = minimum(best, keys)
-        row_best, row_second = reduce_two_smallest(best, second_best)
+        tile = get_row_pointers(workspace.packed_rows, word_count, offset_pointer(rows, start))
+        row_best, row_second = find_two_best_keys(
+            query.normalization.encoding,
+            tile,
+            word_count,
+            panels,
+            centers.slot_bits,
+            TilePrefetch(False, tile),
+        )
         store_vector(best_keys, start, row_best)
         store_vector(second_keys, start, row_second)
 
@@ -249,18 +250,19 @@ def _score_bucket(query: RoutedQuery, workspace: RoutedWorkspace, group: int, la
     upper = offset_pointer(workspace.floats, 0)
     second_lower = offset_pointer(workspace.floats, stride)
     for start in range(0, size, LANES):
-        best_scores = _get_key_scores(load_vector(best_keys, start), centers)
-        second_scores = _get_key_scores(load_vector(second_keys, start), centers)
-        store_vector(lower, start, _get_lower_bounds(best_scores, centers, group))
-        store_vector(upper, start, _get_upper_bounds(best_scores, centers, group))
-        store_vector(second_lower, start, _get_lower_bounds(second_scores, centers, group))
+        keys = load_vector(best_keys, start)
+        store_vector(lower, start, _get_lower_bounds(keys, centers, group))
+        store_vector(upper, start, _get_upper_bounds(keys, centers, group))
+        store_vector(second_lower, start, _get_lower_bounds(load_vector(second_keys, start), centers, group))
+    slot_points = offset_pointer(centers.slot_points, centers.first_panels[group] * LANES)
+    slot_mask = (1 << centers.slot_bits) - 1
     row_upper = offset_pointer(workspace.upper, 0)
     row_best_lower = offset_pointer(workspace.best_lower, 0)
     row_second_lower = offset_pointer(workspace.second_lower, 0)
     for index in range(size):
         row = rows[index]
         old_best = row_best_lower[row]
-        label = load_element(centers.slot_points, first_panel * LANES + (best_keys[index] & ~score_mask))
+        label = slot_points[best_keys[index] & slot_mask]
         labels[row] += (label - labels[row]) * (lower[index] < old_best)  # a branch would be mispredicted
         row_best_lower[row] = min(old_best, lower[index])
         row_second_lower[row] = min(row_second_lower[row], second_lower[index], max(old_best, lower[index]))
@@ -291,18 +293,16 @@ def _rescore_bucket(
         for tile_row in range(min(TILE_ROWS, size - start)):
             row = rows[start + tile_row]
             for panel in range(centers.first_panels[group + 1] - first_panel):
-                scores = _get_key_scores(load_vector(keys, panel * TILE_VALUES + tile_row * LANES), centers)
-                bits = pack_mask(_get_lower_bounds(scores, centers, group) <= limits[row])
+                row_keys = load_vector(keys, panel * TILE_VALUES + tile_row * LANES)
+                bits = pack_mask(_get_lower_bounds(row_keys, centers, group) <= limits[row])
                 for index in range(append_indices(slots, 0, (first_panel + panel) * LANES, bits)):
                     label = centers.slot_points[slots[index]]
                     if label < 0:
                         break
                     cost = _compute_row_cost(query, first_row + row, centers, label)
-                    best_cost = workspace.costs[row]
-                    is_tied = cost <= best_cost * (1 + TIE_TOLERANCE)
-                    if cost * (1 + TIE_TOLERANCE) < best_cost or (is_tied and label < labels[row]):
+                    if is_ranked_before(cost, label, workspace.costs[row], labels[row]):
                         labels[row] = label
-                    workspace.costs[row] = min(cost, best_cost)
+                        workspace.costs[row] = cost
 
 
 @compile_kernel

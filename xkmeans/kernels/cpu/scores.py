@@ -1,4 +1,8 @@
-"""Approximate costs from a tile of packed rows to a panel of packed centers, and their error bound."""
+"""Approximate costs from a tile of packed rows to a panel of packed centers, and their error bound.
+
+A key is a score whose low bits are replaced by the center's slot. Non-negative floats order as their bits
+do, so one integer minimum of keys finds both the best score and its slot.
+"""
 
 from typing import NamedTuple
 
@@ -27,16 +31,27 @@ from .simd.vectors import (
     convert_vector,
     fill_tile,
     fill_vector,
+    get_lane_indices,
     maximum,
+    minimum,
     multiply_add,
     prevent_unrolling,
+    reduce_two_smallest,
     sqrt,
 )
+
+MAX_KEY = 2**31 - 1
 
 _INTEGER_SCORE_ROUNDINGS = 64  # the dot product is exact; this covers the relative part of the cancellation
 _BOUND_ROUNDINGS = 16  # from a score to a stored bound
 _TWO_INT16_ONES = 0x00010001
 _BLOCK_WORDS = 32  # two cache lines between prefetches; a burst for whole rows would stall the arithmetic
+
+
+class GroupPanels(NamedTuple):
+    first_panel: Pointer
+    panel_count: int
+    panel_stride: int
 
 
 class TilePrefetch(NamedTuple):
@@ -133,6 +148,45 @@ def compute_scores_with_prefetch(
 
 
 @compile_inline
+def make_keys(scores: Vector, slots: Vector, slot_bits: int) -> Vector:
+    return bitcast_vector(scores, int32) & -(1 << slot_bits) | slots
+
+
+@compile_inline
+def get_key_scores(keys: Vector, slot_bits: int) -> Vector:
+    return bitcast_vector(keys & -(1 << slot_bits), float32)
+
+
+@compile_inline
+def keep_two_smallest(best: Vector, second_best: Vector, values: Vector) -> tuple[Vector, Vector]:
+    """The two smallest of the three arguments in each lane, given that `best` ≤ `second_best`."""
+    return minimum(best, values), minimum(second_best, maximum(best, values))
+
+
+@compile_inline
+def find_two_best_keys(
+    encoding: int,
+    rows: tuple[Pointer, ...],
+    word_count: int,
+    group: GroupPanels,
+    slot_bits: int,
+    prefetch: TilePrefetch,
+) -> tuple[Vector, Vector]:
+    """The two smallest keys of a tile of `rows` among the centers of `group`. Lane i has those of row i."""
+    scores = compute_scores_with_prefetch(encoding, rows, word_count, group.first_panel, prefetch)
+    best = make_keys(scores, get_lane_indices(), slot_bits)
+    second_best = fill_tile(fill_vector(MAX_KEY, int32))
+    if group.panel_count == 1:  # with a constant `second_best`, the reduction is shorter
+        return reduce_two_smallest(best, second_best)
+    for index in range(1, group.panel_count):
+        panel = offset_pointer(group.first_panel, index * group.panel_stride)
+        scores = compute_scores(encoding, rows, word_count, panel)
+        keys = make_keys(scores, get_lane_indices() + index * LANES, slot_bits)
+        best, second_best = keep_two_smallest(best, second_best, keys)
+    return reduce_two_smallest(best, second_best)
+
+
+@compile_inline
 def convert_to_distances(encoding: int, scores: Vector) -> Vector:
     """Distances that obey the triangle inequality. NaN stays NaN."""
     return scores if encoding == FLOAT_L1 else sqrt(maximum(0.0, scores))
@@ -146,10 +200,10 @@ def get_relative_error(centers: PackedCenters) -> float:
 
 
 @compile_inline
-def get_group_panels(centers: PackedCenters, batch_index: int, group: int) -> tuple[Pointer, int, int]:
-    """A group's first panel, its number of panels, and the stride from one panel to the next."""
+def get_group_panels(centers: PackedCenters, batch_index: int, group: int) -> GroupPanels:
     _, total_panel_count, word_count, _ = centers.panels.shape
     first_panel = (group << centers.group_bits) // LANES
     stride = word_count * LANES
     panels = offset_pointer(centers.panels, (batch_index * total_panel_count + first_panel) * stride)
-    return panels, min((1 << centers.group_bits) // LANES, total_panel_count - first_panel), stride
+    panel_count = min((1 << centers.group_bits) // LANES, total_panel_count - first_panel)
+    return GroupPanels(panels, panel_count, stride)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from ...metrics import Metric
-from .distances import TIE_TOLERANCE, compute_cost, update_two_smallest
+from .distances import compute_cost
 from .jit import compile_inline, compile_kernel
 from .simd import Pointer
 from .simd.memory import load_vector, offset_pointer
 from .simd.target import LANES
 from .simd.vectors import absolute, convert_vector, fill_vector, multiply_add, reduce_sum
+from .ties import is_near_tie, update_nearest
 
 _SUPPORTED_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _MAX_COST = 1e270  # below the largest squared norm that a `Block` accepts
@@ -21,7 +22,7 @@ def predict_small_batch(rows: np.ndarray, centers: np.ndarray, metric: Metric) -
     has_supported_dtypes = rows.dtype in _SUPPORTED_DTYPES and centers.dtype in _SUPPORTED_DTYPES
     if has_supported_dtypes and rows.flags.carray and centers.flags.carray:
         labels = np.empty(len(rows), np.int32)
-        if _label_rows(rows, centers, metric.squared, metric.unit_length, TIE_TOLERANCE, labels):
+        if _label_rows(rows, centers, metric.squared, metric.unit_length, labels):
             return labels
     return None
 
@@ -52,12 +53,7 @@ def _is_farther(rows: np.ndarray, row: int, center: Pointer, squared: bool, best
 
 @compile_kernel
 def _label_rows(
-    rows: np.ndarray,
-    centers: np.ndarray,
-    squared: bool,
-    unit_length: bool,
-    tie_tolerance: float,
-    labels: np.ndarray,
+    rows: np.ndarray, centers: np.ndarray, squared: bool, unit_length: bool, labels: np.ndarray
 ) -> bool:
     """Fill `labels`, and return whether every row was valid and had no near tie."""
     k, d = centers.shape
@@ -75,10 +71,8 @@ def _label_rows(
             cost = compute_cost(point, row_scale, center, center_scale, d, squared)
             if not (cost < _MAX_COST and row_scale > 0):
                 return False
-            best_cost, label, second_cost = update_two_smallest(
-                cost, center_index, best_cost, label, second_cost
-            )
-        if second_cost <= best_cost * (1 + tie_tolerance):
+            best_cost, label, second_cost = update_nearest(cost, center_index, best_cost, label, second_cost)
+        if is_near_tie(best_cost, second_cost):
             return False
         labels[row] = label
     return True

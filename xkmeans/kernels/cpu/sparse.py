@@ -6,9 +6,7 @@ import numpy as np
 
 from ...utils.caching import cached_property
 from ..normalization import compute_scale
-from ..portable.dense import AMBIGUOUS
 from ..portable.sparse import SparseBlock
-from ..ties import resolve_near_ties
 from . import csr
 from .base import CompiledBlock
 from .buffers import require_writable, view_read_only
@@ -18,7 +16,6 @@ from .csr_assign import (
     assign_labels_kernel,
     transpose_centers,
 )
-from .distances import TIE_TOLERANCE
 from .row_ops import Csr
 from .simd.target import LANES
 
@@ -83,9 +80,7 @@ class SparseCpuBlock(CompiledBlock, SparseBlock):
             return super().find_nearest(prepared_centers, is_iterating)
         with np.errstate(all="ignore"):  # a score that overflows makes its row ambiguous
             labels = self._label_distinct_rows(prepared_centers)
-        if labels.min() == AMBIGUOUS:
-            batch_indices, rows = np.nonzero(labels == AMBIGUOUS)
-            labels[batch_indices, rows] = resolve_near_ties(self, prepared_centers, batch_indices, rows)
+        labels = self._resolve_ambiguous_labels(prepared_centers, labels)
         return labels.take(self._duplicate_of, axis=1)
 
     def _label_distinct_rows(self, prepared_centers: np.ndarray) -> np.ndarray:
@@ -123,7 +118,7 @@ class SparseCpuBlock(CompiledBlock, SparseBlock):
         transposed.squared_norms[: len(centers)] = squared_norms * transposed.scale * transposed.scale
         self.run_kernel(transpose_centers, centers, transposed, cycles=2 * centers.size)
         rows = self._distinct_rows
-        args = (*self._row_args, centers, squared_norms, transposed, max_norm_change, TIE_TOLERANCE, rows)
+        args = (*self._row_args, centers, squared_norms, transposed, max_norm_change, rows)
 
         def assign_tasks(task_counter: np.ndarray) -> None:
             assign_labels_kernel(task_counter, *args, np.empty(padded_k + 2 * LANES, np.float32), labels)

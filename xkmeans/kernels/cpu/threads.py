@@ -11,6 +11,7 @@ import numpy as np
 Result = TypeVar("Result")
 Task = TypeVar("Task")
 
+ROW_OVERHEAD_CYCLES = 16  # for estimates of work: what a row takes in addition to its values
 _MIN_CYCLES_PER_THREAD = 200_000  # less work than this takes less time than waking a thread
 _MAX_POOL_THREADS = 1024  # above any core count; threads start only when needed
 _CANCELLED = 2**62  # a counter value past every task index

@@ -9,20 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy import float32, float64, int32
 
-from ...arrays import HOST, generate_slices
+from ...arrays import generate_slices
 from ..block import TopCenters
-from ..ties import get_tie_tolerance
 from .base import CompiledBlock
 from .buffers import allocate_aligned
 from .distances import compute_cost
 from .jit import compile_inline, compile_kernel, compile_subroutine
-from .packing import choose_normalization, pack_new_centers, run_row_packing
-from .quantize import (
-    FLOAT_L1,
-    Normalization,
-    PackedCenters,
-    get_word_count,
-)
+from .packing import choose_normalization, get_slice_row_count, pack_new_centers, run_row_packing
+from .quantize import FLOAT_L1, Normalization, PackedCenters, get_word_count
 from .scores import compute_scores, get_relative_error
 from .simd import Pointer
 from .simd.masks import append_indices, pack_mask
@@ -34,21 +28,17 @@ from .simd.memory import (
     offset_pointer,
     store_vector,
 )
-from .simd.target import LANES, TILE_ROWS
+from .simd.target import LANES, PANEL_BITS, TILE_ROWS, TILE_VALUES
 from .simd.tasks import claim_tasks
 from .simd.vectors import fill_vector, minimum, reduce_min, where
+from .threads import ROW_OVERHEAD_CYCLES
+from .ties import is_ranked_before
 
-_TIE_FACTOR = 1 + get_tie_tolerance(HOST)
-_GROUP_BITS = 4  # one panel
-_SLICE_BYTES = 2**23  # rows are packed in slices of this size
-_MIN_SLICE_ROWS = 1024
 # The rows of a task share each panel while it is in the L1 cache, and their scores should fit the L2 cache.
 _TASK_SCORES = 2**15
 _MIN_TASK_ROWS = 16
 _MAX_TASK_ROWS = 128
-_CYCLES_PER_CANDIDATE = 50  # beside one for each value
 _BUCKETS_PER_RESULT = 2  # then the threshold admits about 1.4 candidates for each result
-_TILE_VALUES = TILE_ROWS * LANES
 
 
 class _Query(NamedTuple):
@@ -76,8 +66,8 @@ def find_top_centers(
     data_batch_size, n, d = block.shape
     normalization = choose_normalization(block, encoding)
     query = _make_query(block, normalization, prepared_centers, count, prices)
-    word_count = get_word_count(encoding, d)
-    for rows in generate_slices(n, max(_SLICE_BYTES // (4 * data_batch_size * word_count), _MIN_SLICE_ROWS)):
+    slice_row_count = get_slice_row_count(data_batch_size * get_word_count(encoding, d))
+    for rows in generate_slices(n, slice_row_count):
         _find_in_rows(block, normalization, query, rows)
     return TopCenters(query.labels, query.costs)
 
@@ -92,7 +82,7 @@ def _make_query(
     batch_size, k, _ = prepared_centers.shape
     prices = np.zeros((batch_size, k)) if prices is None else np.array(prices, float64, order="C")
     slot_centers = np.broadcast_to(np.arange(k), (batch_size, k))
-    centers = pack_new_centers(block, prepared_centers, normalization, slot_centers, _GROUP_BITS)
+    centers = pack_new_centers(block, prepared_centers, normalization, slot_centers, PANEL_BITS)
     packed_prices = np.zeros((batch_size, centers.panels.shape[1] * LANES), float32)
     with np.errstate(over="ignore"):  # an infinite score only makes more candidates
         scaled_prices = prices * normalization.scale
@@ -137,7 +127,7 @@ def _find_in_rows(block: CompiledBlock, normalization: Normalization, query: _Qu
     run_row_packing(block, rows.start, normalization, packed_rows, row_errors)
     block.run_worker(
         find_tasks,
-        cycles=row_count * (panels.size // LANES + len(panels) * count * (d + _CYCLES_PER_CANDIDATE)),
+        cycles=row_count * (panels.size // LANES + len(panels) * count * (d + ROW_OVERHEAD_CYCLES)),
     )
 
 
@@ -164,7 +154,7 @@ def _score_rows(
             rows = get_row_pointers(packed_rows, word_count, offset_pointer(row_indices, tile * TILE_ROWS))
             tile_scores = compute_scores(centers.encoding, rows, word_count, panel)
             tile_scores = tile_scores + load_vector(packed_prices, panel_index * LANES)
-            store_vector(scores, (tile * panel_count + panel_index) * _TILE_VALUES, tile_scores)
+            store_vector(scores, (tile * panel_count + panel_index) * TILE_VALUES, tile_scores)
 
 
 @compile_inline
@@ -172,9 +162,9 @@ def _bound_ranked_score(scores: Pointer, panel_count: int, count: int, minima: n
     """An upper bound on the `count`-th smallest of a row's scores."""
     vector_count = len(minima) // LANES
     for vector in range(vector_count):
-        smallest = load_vector(scores, vector * _TILE_VALUES)
+        smallest = load_vector(scores, vector * TILE_VALUES)
         for panel_index in range(vector + vector_count, panel_count, vector_count):
-            smallest = minimum(smallest, load_vector(scores, panel_index * _TILE_VALUES))
+            smallest = minimum(smallest, load_vector(scores, panel_index * TILE_VALUES))
         store_vector(minima, vector * LANES, smallest)
     bounds = fill_vector(np.inf, float32)
     for vector in range(vector_count):
@@ -238,7 +228,7 @@ def find_top_centers_kernel(
         center_error = load_element(query.center_errors, 2 * batch_index)
         cancellation_error = load_element(query.center_errors, 2 * batch_index + 1)
         for offset in range(task_row_count):
-            tile_start = offset // TILE_ROWS * panel_count * _TILE_VALUES
+            tile_start = offset // TILE_ROWS * panel_count * TILE_VALUES
             scores = offset_pointer(workspace.scores, tile_start + offset % TILE_ROWS * LANES)
             score = _bound_ranked_score(scores, panel_count, count, workspace.minima)
             # A zero-norm row has a negative error, and its result is not used.
@@ -246,7 +236,7 @@ def find_top_centers_kernel(
             threshold = float32(_add_error_margin(score, centers, error, cancellation_error))
             candidate_count = 0
             for panel_index in range(panel_count):
-                bits = pack_mask(load_vector(scores, panel_index * _TILE_VALUES) <= threshold)
+                bits = pack_mask(load_vector(scores, panel_index * TILE_VALUES) <= threshold)
                 candidate_count = append_indices(candidates, candidate_count, panel_index * LANES, bits)
 
             row = first_row + start + offset
@@ -262,9 +252,10 @@ def find_top_centers_kernel(
                 center = offset_pointer(query.prepared_centers, (batch_index * k + label) * d)
                 cost = compute_cost(point, row_scale, center, 1.0, d, squared)
                 total = cost + prices[label]
-                # Insertion sort. Labels ascend, so a later one passes only those that it does not tie with.
-                position = length
-                while position > 0 and total * _TIE_FACTOR < totals[position - 1]:
+                position = length  # an insertion sort
+                while position > 0 and is_ranked_before(
+                    total, label, totals[position - 1], labels[position - 1]
+                ):
                     if position < count:
                         labels[position] = labels[position - 1]
                         costs[position] = costs[position - 1]

@@ -38,44 +38,46 @@ class PortableBlock(Block):
         return points if self.scales is None else points * self.scales[:, rows, None]
 
     def find_nearest(self, prepared_centers: Array, is_iterating: bool) -> Array:
-        xp = self.xp
         if not self.metric.squared:
-            dtype = self.context.accumulator_dtype
-            costs = (
-                self.compute_costs(prepared_centers, rows, dtype)
-                for rows in self.split_rows(prepared_centers)
-            )
-            return xp.concat([argmin_with_tolerance(self.context, chunk) for chunk in costs], axis=1)
+            return self._find_nearest_directly(prepared_centers)
+        batch_size, k, d = prepared_centers.shape
+        row_count = max(self.values_per_step // (batch_size * max(k, d)), min(d, _MIN_ROWS_PER_PRODUCT))
+        chunks = []
         with np.errstate(all="ignore"):  # a score that overflows makes its row ambiguous
-            labels = self._find_certain_labels(prepared_centers)
+            center_terms = self.compute_score_factors(prepared_centers)
+            for rows in generate_slices(self.shape[1], row_count):
+                row_terms, margins = self.get_packed_rows(rows)
+                # ‖x − c‖² = ‖x‖² − 2 x·c + ‖c‖², and ‖x‖² is the same for every center. So the nearest
+                # center has the least score −2 c·x + ‖c‖² = [−2c, ‖c‖²] · [x, 1], a single product.
+                scores = center_terms @ row_terms
+                chunks.append(self.select_certain_labels(scores, margins))
+                del scores
+        return self._resolve_ambiguous_labels(prepared_centers, self.xp.concat(chunks, axis=1))
+
+    def _find_nearest_directly(self, prepared_centers: Array) -> Array:
+        chunks = []
+        for rows in self.split_rows(prepared_centers):
+            costs = self.compute_costs(prepared_centers, rows, self.context.accumulator_dtype)
+            chunks.append(argmin_with_tolerance(self.context, costs))
+        return self.xp.concat(chunks, axis=1)
+
+    def _resolve_ambiguous_labels(self, prepared_centers: Array, labels: Array) -> Array:
+        """`labels`, with each `AMBIGUOUS` replaced by the nearest center in full precision."""
         is_ambiguous = labels == AMBIGUOUS
         if self.zero_norm_mask is not None:
             is_ambiguous = is_ambiguous & ~self.zero_norm_mask
-        batch_indices, rows = xp.nonzero(is_ambiguous)
+        batch_indices, rows = self.xp.nonzero(is_ambiguous)
         if rows.shape[0] == 0:
             return labels
-        return assign_masked(
-            labels, is_ambiguous, resolve_near_ties(self, prepared_centers, batch_indices, rows)
-        )
-
-    def _find_certain_labels(self, prepared_centers: Array) -> Array:
-        """Labels from float32 scores, or `AMBIGUOUS` where a second center scores within the error margin."""
-        xp = self.xp
-        batch_size, k, d = prepared_centers.shape
-        factors = self.compute_score_factors(prepared_centers)
-        row_count = max(self.values_per_step // (batch_size * max(k, d)), min(d, _MIN_ROWS_PER_PRODUCT))
-        chunks = []
-        for rows in generate_slices(self.shape[1], row_count):
-            columns, margins = self.get_packed_rows(rows)
-            chunks.append(self.select_certain_labels(factors @ columns, margins))
-        return chunks[0] if len(chunks) == 1 else xp.concat(chunks, axis=1)
+        exact_labels = resolve_near_ties(self, prepared_centers, batch_indices, rows)
+        return assign_masked(labels, is_ambiguous, exact_labels)
 
     def find_nearest_routed(self, prepared_centers: Array, groups: CenterGroups, probe_count: int) -> Array:
         with np.errstate(all="ignore"):  # a score that overflows makes its row ambiguous
             return RoutedAssigner(self, prepared_centers, groups, probe_count).find_nearest()
 
     def compute_score_factors(self, prepared_centers: Array) -> Array:
-        """The float32 factors (B, k, d + 1) whose products with packed rows are the scores."""
+        """[−2c, ‖c‖²] of each center, (B, k, d + 1), in float32 and relative to the rows' origin."""
         xp = self.xp
         centers = (prepared_centers - self._origin) * self._scale
         # A score errs by at most γ(‖x‖² + 2‖c‖²). With the center's term subtracted, it errs only downwards.
@@ -83,7 +85,10 @@ class PortableBlock(Block):
         return xp.astype(xp.concat([-2 * centers, norms], axis=2), xp.float32)
 
     def select_certain_labels(self, scores: Array, margins: Array) -> Array:
-        """`scores` are (B, k, rows), so that reducing over k runs along contiguous memory."""
+        """The index of each row's least score, or `AMBIGUOUS` if another is within the error margin.
+
+        `scores` are (B, k, rows), so that reducing over k runs along contiguous memory.
+        """
         xp = self.xp
         k = scores.shape[1]
         count_dtype = xp.uint8 if k < 2**8 else xp.int16 if k < 2**15 else xp.int32
@@ -98,7 +103,7 @@ class PortableBlock(Block):
         return best * (1 + 24 * self._product_error) + margins
 
     def get_packed_rows(self, rows: slice) -> tuple[Array, Array]:
-        """Centered float32 rows, each followed by a 1, as columns (b, d + 1, rows); and their margins."""
+        """[x, 1] of each centered row, in float32, as columns (b, d + 1, rows); and their error margins."""
         key = (rows.start, rows.stop)
         if key in self._packed_rows:
             return self._packed_rows[key]
@@ -168,7 +173,7 @@ class PortableBlock(Block):
         return xp.astype(costs, dtype, copy=False)
 
     def _compute_expanded_costs(self, points: Array, centers: Array) -> Array:
-        """The expanded form, with the costs that it leaves with few digits computed again directly."""
+        """‖x‖² − 2 x·c + ‖c‖². A cost that loses too many digits to cancellation is computed directly."""
         xp = self.xp
         norms = xp.vecdot(points, points)[:, :, None] + xp.vecdot(centers, centers)[:, None, :]
         costs = norms - points @ (2 * centers).mT

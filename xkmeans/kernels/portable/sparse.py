@@ -66,17 +66,20 @@ class SparseBlock(PortableBlock):
         norms = self.squared_norms[:, rows]
         return norms if self.scales is None else self.context.to_accumulator_dtype(norms > 0)
 
-    def _find_certain_labels(self, prepared_centers: Array) -> Array:
+    def find_nearest(self, prepared_centers: Array, is_iterating: bool) -> Array:
+        if not self.metric.squared:
+            return self._find_nearest_directly(prepared_centers)
         xp = self.xp
         relative_error = (self.shape[2] + 256) * 2 * self.context.eps  # covers the tie tolerance too
         chunks = []
         for rows in self.split_rows(prepared_centers):
-            costs, norms = self._expand_costs(prepared_centers, rows)
-            margins = norms * relative_error
-            is_candidate = costs - margins <= xp.min(costs + margins, axis=2, keepdims=True)
+            with np.errstate(all="ignore"):  # a cost that overflows makes its row ambiguous
+                costs, norms = self._expand_costs(prepared_centers, rows)
+                margins = norms * relative_error
+                is_candidate = costs - margins <= xp.min(costs + margins, axis=2, keepdims=True)
             labels = xp.astype(xp.argmin(costs, axis=2), xp.int32)
             chunks.append(xp.where(xp.count_nonzero(is_candidate, axis=2) == 1, labels, AMBIGUOUS))
-        return xp.concat(chunks, axis=1)
+        return self._resolve_ambiguous_labels(prepared_centers, xp.concat(chunks, axis=1))
 
     def compute_costs(self, prepared_centers: Array, rows: slice, dtype: DType) -> Array:
         if not self.metric.squared:

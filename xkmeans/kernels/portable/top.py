@@ -3,7 +3,7 @@
 from ...arrays import Array, assign_masked, find_top_indices
 from ..block import Block, TopCenters
 from ..direct_costs import MIN_PRECISE_RATIO, compute_direct_costs
-from ..ties import get_product_error, get_tie_tolerance
+from ..ties import get_product_error, get_tie_tolerance, is_tied_or_less
 
 
 def find_top_centers(
@@ -84,7 +84,7 @@ def _order_with_ties(block: Block, labels: Array, totals: Array) -> Array:
     xp = block.xp
     order = xp.argsort(totals, axis=2)
     totals = xp.take_along_axis(totals, order, axis=2)
-    is_larger = totals[..., 1:] > totals[..., :-1] * (1 + get_tie_tolerance(block.context))
+    is_larger = ~is_tied_or_less(block.context, totals[..., 1:], totals[..., :-1])
     ranks = xp.cumulative_sum(xp.astype(is_larger, labels.dtype), axis=2, include_initial=True)
     by_label = xp.argsort(xp.take_along_axis(labels, order, axis=2), axis=2)
     by_rank = xp.argsort(xp.take_along_axis(ranks, by_label, axis=2), axis=2, stable=True)

@@ -20,9 +20,11 @@ def _get_cpu_features() -> frozenset[str]:
 FEATURES = _get_cpu_features()
 
 LANES = 16  # values in a vector; LLVM splits them over as many registers as they need
+PANEL_BITS = LANES.bit_length() - 1  # index a panel, which has one center in each lane
 REGISTER_LANES = 16 if "avx512bw" in FEATURES else 8 if "avx2" in FEATURES else 4
 # Rows scored together: 8 accumulators for AVX-512 and AVX2, and 16 of NEON's 32 registers.
 TILE_ROWS = 8 if REGISTER_LANES == 16 else 4
+TILE_VALUES = TILE_ROWS * LANES
 CACHE_LINE_BYTES = 64
 
 HAS_VNNI = REGISTER_LANES > 4 and ("avx512vnni" if REGISTER_LANES == 16 else "avxvnni") in FEATURES
