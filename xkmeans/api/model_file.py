@@ -4,6 +4,8 @@ Version 2 is extended by optional header keys and optional arrays: a reader give
 Version 1 is version 2 without `feature_names` and without the later keys of the preprocessors' states.
 """
 
+from __future__ import annotations
+
 import json
 import math
 import os
@@ -75,7 +77,25 @@ def write_model(model: Clustering, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Clustering:
-    """Open a saved model. If it was fitted on a table or on tag sets, its methods take raw rows."""
+    """Open a saved model.
+
+    Parameters
+    ----------
+    path : path
+        An `.npz` file that `save` or `xkmeans fit` wrote, in this release or an earlier one.
+
+    Returns
+    -------
+    Clustering
+        With NumPy arrays. If it was fitted on a table or on tag sets, its methods take raw rows.
+
+    Examples
+    --------
+    >>> from xkmeans import Clustering, load
+    >>> Clustering.from_centers([[0], [10]]).save("model.npz")
+    >>> load("model.npz").predict([[7]]).tolist()
+    [1]
+    """
     with open(path, "rb") as file:
         try:
             archive = zipfile.ZipFile(file)

@@ -1,6 +1,9 @@
 """The result of a fit, which predicts, transforms and saves."""
 
-import os
+from __future__ import annotations
+
+import math
+import operator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -8,7 +11,8 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array, get_array_context, get_center_dtype, move_array, to_host
+from ..arrays import Array, get_array_context, get_center_dtype, move_array, take_rows, to_host
+from ..io.paths import PathLike
 from ..kernels.assignment import Assignment
 from ..kernels.reductions import INERTIA
 from ..kernels.row_operations import ASSIGNED_DISTANCES, DISTANCES, LABELS, RowOperation, make_top_operations
@@ -18,9 +22,10 @@ from ..runtime.executor import execute_job
 from ..runtime.job import Job
 from ..runtime.kernel_selection import get_small_predictor
 from ..runtime.options import Resources, as_positive_integer, check_choice
-from ..runtime.validation import as_centers, as_matrix, as_source, as_weights, is_prepared
+from ..runtime.validation import as_centers, as_labels, as_matrix, as_source, as_weights, is_prepared
 from ..sources import DataSource
 from ..utils.caching import cached_property
+from ..utils.keywords import suggest_keywords
 from ..utils.text import parse_bytes
 from .model_input import expand_rows, get_feature_names, match_input, select_usable_weights, takes_raw_numbers
 from .size_limits import AssignRows, select_assignment
@@ -29,38 +34,111 @@ if TYPE_CHECKING:
     from ..analysis import DriftBaseline
     from ..io.preprocessors import Preprocessor
 
-# Up to this many rows, setting up a job takes longer than labelling them.
+# Up to this many rows, building a job takes longer than labelling the rows.
 _SMALL_PREDICT_MAX_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
 class Clustering:
-    """Centres (k, d) and the labels (n,) of the fitted rows. For a batch, every field has a first axis b."""
+    """The result of a fit, and the model for new rows.
+
+    For a batch, the arrays and numbers have a first axis of length b, and ``model[i]`` is one problem.
+
+    Attributes
+    ----------
+    centers : array (k, d)
+        The centres. For a table they are in scaled units; ``table.centers(model)`` has the original ones.
+    labels : array (n,)
+        The cluster of each fitted row, or −1 if the row had no usable value.
+    inertia : float
+        The objective: for the Euclidean metric, the weighted sum of squared distances to the centres.
+    n_iter : int
+        The number of centre updates in the last run of Lloyd's iteration.
+    converged : bool
+        Whether that run met its stopping rule within `max_iter`.
+    backend, kernels, metric : str
+        The array library, kernel set and metric of the fit.
+    notes : tuple of str
+        What ran, and why.
+    weights : array (k,)
+        The total weight of each cluster's rows.
+    size_min, size_max : int, list of int or None
+        The size limits that `labels` meet.
+    feature_names : tuple of str or None
+        The fitted columns, which are found by name in new rows.
+    preparation : preprocessor or None
+        The preprocessing of a table or of tag sets, which is applied to new rows.
+    resources : Resources
+        The `backend`, `kernels`, `n_threads` and `memory_limit` that the methods use.
+    input_paths : tuple of Path
+        The files that the fit read, which `save` refuses to replace.
+    row_digests : tuple of str or None
+        Under size limits, the digest by which `find_assignment` recognises the fitted rows.
+    drift_baseline : DriftBaseline or None
+        A summary of the fitted rows, against which `xkmeans predict` measures drift.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans
+    >>> model = kmeans([[0, 0], [0, 2], [0, 4], [9, 0], [9, 2]], 2, random_state=0)
+    >>> model.predict([[1, 1], [8, 8]]).tolist()
+    [0, 1]
+    """
 
     centers: Array
     labels: Array = field(repr=False)
-    inertia: float | Array  # a Python scalar, or for a batch an array (b,); so are the next two
+    inertia: float | Array
     n_iter: int | Array
     converged: bool | Array
     backend: str
     kernels: str
-    notes: tuple[str, ...] = ()  # the backend and kernels that ran, and why
+    notes: tuple[str, ...] = ()
     metric: str = "euclidean"
-    preparation: "Preprocessor | None" = field(default=None, repr=False)
+    preparation: Preprocessor | None = field(default=None, repr=False)
     resources: Resources = field(default=Resources(), repr=False)
-    weights: Array = field(default=None, repr=False)  # (k,): the total weight of each cluster's rows
-    feature_names: tuple[str, ...] | None = field(default=None, repr=False)  # of a frame's columns
-    input_paths: tuple[Path, ...] = field(default=(), repr=False)  # `save` never replaces these; not saved
-    size_min: int | list[int] | None = field(default=None, repr=False)  # the limits that `labels` keep
+    weights: Array = field(default=None, repr=False)
+    feature_names: tuple[str, ...] | None = field(default=None, repr=False)
+    input_paths: tuple[Path, ...] = field(default=(), repr=False)
+    size_min: int | list[int] | None = field(default=None, repr=False)
     size_max: int | list[int] | None = field(default=None, repr=False)
-    row_digests: tuple[str, ...] | None = field(default=None, repr=False)  # of the rows fitted under limits
-    drift_baseline: "DriftBaseline | None" = field(default=None, repr=False)
+    row_digests: tuple[str, ...] | None = field(default=None, repr=False)
+    drift_baseline: DriftBaseline | None = field(default=None, repr=False)
 
     @classmethod
-    def from_centers(cls, centers: ArrayLike, *, metric: str = "euclidean", **resources: Any) -> Self:
-        """A model of centres (k, d) or (b, k, d) that were made elsewhere. It has no labels or inertia.
+    @suggest_keywords
+    def from_centers(
+        cls,
+        centers: ArrayLike,
+        *,
+        metric: str = "euclidean",
+        backend: str = "auto",
+        kernels: str = "auto",
+        n_threads: int | None = None,
+        memory_limit: int | str | None = None,
+    ) -> Self:
+        """Make a model from centres that were found elsewhere.
 
-        `resources` are the options `backend`, `kernels`, `n_threads` and `memory_limit`.
+        Parameters
+        ----------
+        centers : array (k, d) or (b, k, d), or data frame
+            The centres. The column names of a data frame are kept.
+        metric : {"euclidean", "cosine", "manhattan"}, default="euclidean"
+            The metric by which new rows are compared with the centres.
+        backend, kernels : str, default="auto"
+            As for `kmeans`.
+        n_threads, memory_limit : default=None
+            As for `kmeans`.
+
+        Returns
+        -------
+        Clustering
+            Its `labels`, `inertia`, `weights`, `n_iter` and `converged` are None.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> Clustering.from_centers([[0], [10]]).predict([[3], [7]]).tolist()
+        [0, 1]
         """
         check_choice("metric", metric, tuple(METRICS))
         matrix = as_matrix(centers, "centers")
@@ -77,16 +155,35 @@ class Clustering:
             kernels="",
             notes=("The centres were given, and no fit ran.",),
             metric=metric,
-            resources=Resources(**resources),
+            resources=Resources(backend, kernels, n_threads, memory_limit),
             feature_names=get_feature_names(centers),
         )
 
     @property
     def has_size_limits(self) -> bool:
+        """Whether the fit had `size_min` or `size_max`."""
         return self.size_min is not None or self.size_max is not None
 
     def predict(self, X: object) -> Array:
-        """The nearest centre of each row. A raw table's row with no usable value gets −1."""
+        """Label each row with its nearest centre. A tie goes to the lower index.
+
+        Parameters
+        ----------
+        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
+            The rows. Named columns are matched by name. A model of a table or of tag sets takes raw rows.
+
+        Returns
+        -------
+        array (n,) or (b, n)
+            The labels. A table's row with no usable value gets −1.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> model = Clustering.from_centers([[0], [10]])
+        >>> model.predict([[3], [7]]).tolist()
+        [0, 1]
+        """
         if (
             type(X) is np.ndarray
             and X.shape[1:] == self._small_predict_row_shape
@@ -99,13 +196,35 @@ class Clustering:
         return self._map_rows(X, [LABELS])[0]
 
     def nearest(self, X: object, top: int | None = None) -> tuple[Array, Array]:
-        """Each row's nearest centre and its distance; with `top`, that many (n, top), nearest first."""
+        """Find each row's nearest centres, and its distances from them.
+
+        Parameters
+        ----------
+        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
+            The rows, in any form that `predict` takes.
+        top : int, default=None
+            The number of centres for each row, nearest first. None finds one, and omits the last axis.
+
+        Returns
+        -------
+        labels, distances : array (n,) or (n, top)
+            The indices of the centres, and the distances as `transform` measures them.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> model = Clustering.from_centers([[0], [10]])
+        >>> labels, distances = model.nearest([[7]], top=2)
+        >>> labels.tolist(), distances.tolist()
+        ([[1, 0]], [[3.0, 7.0]])
+        """
         operations = (
             [LABELS, ASSIGNED_DISTANCES] if top is None else make_top_operations(self.validate_top(top))
         )
         labels, distances = self._map_rows(X, operations)
         return labels, distances
 
+    @suggest_keywords
     def assign(
         self, X: object, *, size_min: ArrayLike | None = None, size_max: ArrayLike | None = None
     ) -> Array:
@@ -138,6 +257,7 @@ class Clustering:
             return self.predict(X)
         return self._map_rows(X, [LABELS], (size_min, size_max))[0]
 
+    @suggest_keywords
     def find_assignment(
         self, X: object, *, size_min: ArrayLike | None = None, size_max: ArrayLike | None = None
     ) -> tuple[Array, Array]:
@@ -173,25 +293,118 @@ class Clustering:
         return labels, distances
 
     def validate_top(self, top: int) -> int:
+        """Return `top` as an int, or raise ValueError unless it is from 1 to k."""
         top = as_positive_integer("top", top)
         if top > (k := self.centers.shape[-2]):
             raise ValueError(f"top={top:,} is more than the model's {k:,} centres.")
         return top
 
     def transform(self, X: object) -> Array:
-        """The distances (n, k) to the centres: Euclidean, 1 − cos, or Manhattan."""
+        """Compute the distance from each row to each centre.
+
+        Parameters
+        ----------
+        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
+            The rows, in any form that `predict` takes.
+
+        Returns
+        -------
+        array (n, k) or (b, n, k)
+            According to `metric`: the Euclidean distance, not squared; 1 − cos; or the Manhattan distance.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> model = Clustering.from_centers([[0], [10]])
+        >>> model.transform([[7]]).tolist()
+        [[7.0, 3.0]]
+        """
         return self._map_rows(X, [DISTANCES])[0]
 
     def score(self, X: object, sample_weight: ArrayLike | None = None) -> float | Array:
-        """Minus the inertia of `X` under these centres, so that larger is better."""
+        """Compute minus the inertia of `X` under these centres, so that larger is better.
+
+        Parameters
+        ----------
+        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
+            The rows, in any form that `predict` takes.
+        sample_weight : array (n,) or (b, n), default=None
+            The weight of each row.
+
+        Returns
+        -------
+        float or array (b,)
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> model = Clustering.from_centers([[0], [10]])
+        >>> model.score([[7]])
+        -9.0
+        """
         if sample_weight is None and is_prepared(X) and X.preparation == self.preparation:
             sample_weight = X.weights
         job, _ = self._make_job(X, sample_weight)
         inertia = execute_job(job, _compute_inertia, self.centers).value
         return job.matrix.convert_output(-inertia) if job.matrix.batched else -to_host(inertia).item()
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to an `.npz` file that `xkmeans.load` opens."""
+    def decode(self, labels: ArrayLike) -> Array:
+        """Replace each label by its centre.
+
+        Parameters
+        ----------
+        labels : array of integers
+            Of any shape. For a batch of models, the first axis has length b.
+
+        Returns
+        -------
+        array (..., d)
+            Rows of `centers`, as the type of array that `labels` is. The label −1 gives a row of NaN.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> model = Clustering.from_centers([[0], [10]])
+        >>> model.decode([1, 1, 0]).tolist()
+        [[10.0], [10.0], [0.0]]
+        """
+        *batch_shape, k, dimension = self.centers.shape
+        indices = as_labels(labels, "labels", range(-1, k), get_array_context(self.centers))
+        shape = tuple(indices.shape)
+        if list(shape[: len(batch_shape)]) != batch_shape:
+            raise ValueError(f"This model is a batch of {batch_shape[0]} fits, but labels has shape {shape}.")
+        context = get_array_context(indices)
+        xp = context.xp
+        centers = xp.reshape(move_array(self.centers, context), (-1, k, dimension))
+        batch_size = centers.shape[0]
+        nan_rows = context.full((batch_size, 1, dimension), math.nan, centers.dtype)
+        indices = xp.reshape(indices, (batch_size, math.prod(shape) // batch_size))
+        rows = take_rows(context, xp.concat([nan_rows, centers], axis=1), indices + 1)
+        return xp.reshape(rows, (*shape, dimension))
+
+    def __getitem__(self, index: int) -> Self:
+        """The model of one problem of a batch."""
+        if self.centers.ndim != 3:
+            raise TypeError("This model is not a batch, so it cannot be indexed. Index its centers instead.")
+        batch_size = self.centers.shape[0]
+        index = operator.index(index)
+        if not -batch_size <= index < batch_size:
+            raise IndexError(f"Index {index} is out of range for a batch of {batch_size} fits.")
+        changes = {}
+        for name in ("centers", "labels", "weights", "inertia", "n_iter", "converged"):
+            if (values := getattr(self, name)) is not None:
+                item = values[index, ...]
+                changes[name] = item if item.ndim else to_host(item).item()
+        return replace(self, row_digests=self.row_digests and (self.row_digests[index],), **changes)
+
+    def save(self, path: PathLike) -> None:
+        """Write the model to an `.npz` file that `xkmeans.load` opens.
+
+        Parameters
+        ----------
+        path : path
+            The file. It is replaced whole or not at all, and must not be an input of the fit.
+        """
         from .model_file import write_model
 
         write_model(self, path)

@@ -8,12 +8,32 @@ from ..arrays import Array
 
 @dataclass(frozen=True)
 class Step:
-    """What a callback receives. If it returns a true value, the fit labels the rows and ends."""
+    """The state of a fit, as its `callback` receives it. If the callback returns a true value, the fit ends.
 
-    phase: str  # "seeding", "search", "minibatch" or "lloyd"
-    run: int  # which of the `n_init` runs, from 0
-    iteration: int  # within the phase, from 1; 0 for the seeding
-    centers: Array  # (k, d), or (b, k, d) for a batch; not yet in their final order
+    Attributes
+    ----------
+    phase : {"seeding", "search", "minibatch", "lloyd"}
+        The part of the algorithm that made this step.
+    run : int
+        The index of the run, from 0 to `n_init` − 1.
+    iteration : int
+        The step within the phase, from 1. It is 0 for the seeding.
+    centers : array (k, d) or (b, k, d)
+        A copy of the centres, which are not yet in their final order.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans
+    >>> steps = []
+    >>> result = kmeans([[0, 0], [2, 0], [9, 0]], 2, init=[[0, 0], [9, 0]], callback=steps.append)
+    >>> steps[1].phase, steps[1].centers.tolist()
+    ('lloyd', [[1.0, 0.0], [9.0, 0.0]])
+    """
+
+    phase: str
+    run: int
+    iteration: int
+    centers: Array
 
 
 class CallbackDispatcher:

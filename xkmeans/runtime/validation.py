@@ -326,3 +326,23 @@ def as_centers(
     if centers.shape[0] != batch_size:
         centers = xp.concat([centers] * batch_size)
     return move_array(centers, context)
+
+
+def as_labels(labels: object, name: str, valid_range: range, list_context: ArrayContext) -> Array:
+    """Validate integer `labels`, and return them as indices. An array stays on its device."""
+    values: Array = to_host(labels) if compat.is_dask_array(labels) else labels
+    if not compat.is_array_api_obj(values) or isinstance(values, np.generic):
+        values = move_array(np.asarray(values), list_context)
+    context = get_array_context(values)
+    xp = context.xp
+    if 0 not in values.shape and not xp.isdtype(values.dtype, "integral"):
+        raise ValueError(f"{name} must hold integers; got dtype {values.dtype}.")
+    indices = xp.astype(values, context.index_dtype, copy=False)
+    is_invalid = (indices < valid_range.start) | (indices >= valid_range.stop)
+    if xp.any(is_invalid):
+        position = np.argwhere(to_host(is_invalid))[0].tolist()
+        raise ValueError(
+            f"{name} must be from {valid_range[0]} to {valid_range[-1]}; "
+            f"{name}{position} is {to_host(values)[tuple(position)]}."
+        )
+    return indices
