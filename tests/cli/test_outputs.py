@@ -4,6 +4,7 @@ import csv
 import errno
 import os
 import shutil
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -107,12 +108,37 @@ def test_concurrent_run_reports_that_the_directory_is_in_use(xkmeans):
         assert "in use" in xkmeans("fit", MELONS, "-k", 2, "--out", "run", status=2)
 
 
-def test_directory_without_a_manifest_is_recognized_by_its_summary(xkmeans):
-    """Version 0.1.0 wrote no manifest, and neither does `cp run/* copy/`."""
-    xkmeans("fit", MELONS, "-k", 2, "--label", "good", "--out", "run", "--no-report")
-    shutil.copytree("run", "copy", ignore=shutil.ignore_patterns(".*"))
-    summary = xkmeans("fit", MELONS, "-k", 3, "--out", "copy", "--no-report", "--json")
-    assert set(read_files("copy")) == set(summary["files"]) == set(read_files("run")) - {"profile.csv"}
+def test_edited_copy_without_the_hidden_manifest_is_not_replaced(xkmeans):
+    xkmeans("fit", MELONS, "-k", 2, "--out", "run", "--no-report")
+    shutil.copytree("run", "copy", ignore=shutil.ignore_patterns(".*"))  # as `cp run/* copy/` does
+    Path("copy/labels.csv").write_text("edited")
+    assert "--overwrite" in xkmeans("fit", MELONS, "-k", 3, "--out", "copy", "--no-report", status=2)
+    assert Path("copy/labels.csv").read_text() == "edited"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems require Unicode file names")
+@pytest.mark.parametrize("suffix", [".csv", ".parquet", ".arrow"])
+def test_input_name_that_is_not_utf8(xkmeans, suffix):
+    paths = [Path(os.fsdecode(stem) + suffix) for stem in (b"caf\xe9", b"th\xe9")]
+    for path in paths:
+        write_table(make_documents(), f"data{suffix}").rename(path)
+    options = () if suffix == ".csv" else ("--no-report",)
+    summary = xkmeans("fit", *paths, "-k", 3, "--out", "run", "--json", *options)
+    assert summary["inputs"] == [f"caf\ufffd{suffix}", f"th\ufffd{suffix}"]
+    xkmeans("predict", "run", *paths, "--out", "predicted")
+    assert len(read_labels("run")) == len(read_labels("predicted")) == 60
+
+
+def test_control_characters_stay_inside_their_cell(xkmeans):
+    kinds = ["a\r=1+1", "b\n=2", "c\u202eevil\x1b"]
+    frame = pd.DataFrame({"x": X[:30, 0], "y": X[:30, 1], "kind": kinds * 10})
+    frame.to_csv("data.csv", index=False, quoting=csv.QUOTE_ALL)
+    xkmeans("fit", "data.csv", "-k", 2, "--label", "kind", "--out", "run")
+    with Path("run/profile.csv").open(encoding="utf-8", newline="") as file:
+        assert {row["category"] for row in csv.DictReader(file)} == set(kinds)
+    page = Path("run/report.html").read_bytes().decode().replace("\r\n", "\n")
+    assert "evil" in page
+    assert not set(page) & set("\r\u202e\x1b")
 
 
 @pytest.mark.parametrize("dtype", ["str", "category"])

@@ -12,7 +12,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from xkmeans.io import output_directory
-from xkmeans.io.manifest import exclude_outputs
+from xkmeans.io.manifest import compute_checksum, exclude_outputs
 from xkmeans.io.output_directory import open_output_directory
 
 FILE_SYSTEM_WRITES = ("replace", "rename", "link", "symlink", "unlink", "rmdir", "mkdir", "fsync")
@@ -127,7 +127,7 @@ def test_file_of_another_author_is_replaced_only_with_overwrite(tmp_path, author
     if author != "predict":
         (tmp_path / "labels.csv").write_text("2")
     before = read_visible_files(tmp_path)
-    with pytest.raises(ValueError, match=r"labels\.csv.*--overwrite"):
+    with pytest.raises(ValueError, match=r"labels\.csv.*overwrite=True"):
         write_run(tmp_path, {"labels.csv": "new", "model.npz": "new"})
     assert read_visible_files(tmp_path) == before
     write_run(tmp_path, {"labels.csv": "new"}, overwrite=True)
@@ -141,20 +141,24 @@ def test_copied_directory_is_recognized(tmp_path):
     assert read_visible_files(copy) == {"a": "2"}
 
 
-def test_directory_of_version_0_1_0_is_recognized_by_its_summary(tmp_path):
-    path = tmp_path / "run"
-    path.mkdir()
-    names = ["labels.a.npy", "model.npz", "../outside", "summary.json"]
-    for name in names:
-        (path / name).write_text("old")
-    (path / "summary.json").write_text(json.dumps({"files": names}))
-    with pytest.raises(ValueError, match="--overwrite"):  # another program's summary
-        write_run(path, {"model.npz": "new"})
-    summary = {"version": "0.1.0", "k": 2, "inertia": 1.0, "kernels": "cpu", "files": names}
-    (path / "summary.json").write_text(json.dumps(summary))
-    write_run(path, {"model.npz": "new", "summary.json": "new"})
-    assert read_visible_files(path) == {"model.npz": "new", "summary.json": "new"}
+def test_manifest_cannot_name_files_outside_its_directory(tmp_path):
+    write_run(tmp_path, {"outside": "old"})
+    checksum = compute_checksum(tmp_path / "outside")
+    (tmp_path / "run").mkdir()
+    (tmp_path / "run/.xkmeans-fit.json").write_text(json.dumps({"files": {"../outside": checksum}}))
+    write_run(tmp_path / "run", {"model.npz": "new"})
     assert (tmp_path / "outside").exists()
+
+
+@pytest.mark.parametrize("error_number", [errno.ENOLCK, errno.EOPNOTSUPP, errno.EAGAIN])
+def test_file_system_without_locks(tmp_path, monkeypatch, error_number):
+    def refuse_lock(*arguments):
+        raise OSError(error_number, os.strerror(error_number))
+
+    monkeypatch.setattr(pytest.importorskip("fcntl"), "flock", refuse_lock)
+    for content in ("old", "new"):
+        write_run(tmp_path, {"a": content})
+    assert read_visible_files(tmp_path) == {"a": "new"}
 
 
 def test_inputs_are_never_replaced_or_removed(tmp_path):

@@ -3,16 +3,13 @@
 import json
 import zlib
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 Command: TypeAlias = Literal["fit", "predict"]
-Manifest: TypeAlias = dict[str, str | None]  # file name to checksum; None if it was not recorded
+Manifest: TypeAlias = dict[str, str]  # the checksum of each file, by name
 
 _CHECKSUM_CHUNK_BYTES = 2**20
-# Version 0.1.0 wrote no manifest. These keys distinguish its summary.json from another program's.
-_SUMMARY_KEYS = {"version", "k", "inertia", "kernels", "files"}
 
 
 def get_manifest_name(command: Command) -> str:
@@ -35,24 +32,17 @@ def write_manifest(directory: Path, command: Command, names: Iterable[str]) -> N
 
 def read_manifest(directory: Path, command: Command) -> Manifest:
     """The files that `command` last wrote in `directory`. Empty if there is no readable record."""
-    manifest_path = directory / get_manifest_name(command)
-    manifest: Manifest = {}
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        if manifest_path.exists():
-            manifest = dict(json.loads(manifest_path.read_bytes())["files"])
-        elif command == "fit":
-            summary = json.loads((directory / "summary.json").read_bytes())
-            if _SUMMARY_KEYS.issubset(summary):
-                manifest = dict.fromkeys(summary["files"])
+    try:
+        manifest = dict(json.loads((directory / get_manifest_name(command)).read_bytes())["files"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return {}
     # An entry must not refer to anything outside the directory.
     return {name: checksum for name, checksum in manifest.items() if Path(str(name)).name == name}
 
 
 def is_unmodified_output(path: Path, manifest: Manifest) -> bool:
     """Whether `path` is in `manifest` and still has the content that was written."""
-    if path.name not in manifest or not path.is_file():
-        return False
-    return manifest[path.name] is None or manifest[path.name] == compute_checksum(path)
+    return path.name in manifest and path.is_file() and manifest[path.name] == compute_checksum(path)
 
 
 def exclude_outputs(paths: Sequence[Path]) -> list[Path]:

@@ -12,11 +12,13 @@ runs are then never mixed, but one may be incomplete until the next run recovers
 
 import os
 import shutil
+import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from ..utils.atomic import sync_file
+from ..utils.keywords import format_option
 from ..utils.text import format_list
 from .manifest import Command, get_manifest_name, is_unmodified_output, read_manifest, write_manifest
 from .paths import PathLike, check_no_input_overwrite
@@ -28,31 +30,45 @@ _TRANSACTION_NAME = ".xkmeans-transaction"
 @contextmanager
 def open_output_directory(path: PathLike, command: Command, overwrite: bool) -> Iterator["OutputDirectory"]:
     """Create and lock the directory, and recover an interrupted commit. A failure removes a new directory."""
-    import filelock
-
     path = Path(path)
     if path.exists() and not path.is_dir():
-        raise ValueError(f"--out names a directory for the results, but {path} is a file.")
+        raise ValueError(f"The output directory {path} is a file.")
     created_directories = [directory for directory in (path, *path.parents) if not directory.exists()]
     path.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path / _LOCK_NAME, timeout=0)
     try:
-        lock.acquire()
-    except filelock.Timeout:
-        raise ValueError(
-            f"The output directory {path} is in use by another xkmeans run. "
-            "Wait until that run ends, or choose another --out."
-        ) from None
-    try:
-        _finish_transaction(path)
-        yield OutputDirectory(path, command, overwrite)
+        with ExitStack() as stack:
+            if not _acquire_lock(path / _LOCK_NAME, stack):
+                # If even a new file cannot be locked, the file system has no locks, and the run takes none.
+                probe_path = path / f"{_LOCK_NAME}.{uuid.uuid4().hex}"
+                stack.callback(_remove_file, probe_path)
+                if _acquire_lock(probe_path, stack):
+                    raise ValueError(
+                        f"The output directory {path} is in use by another xkmeans run. "
+                        "Wait until that run ends, or choose another directory."
+                    )
+            _finish_transaction(path)
+            yield OutputDirectory(path, command, overwrite)
     finally:
-        with suppress(OSError):  # Windows cannot delete an open file; there, `release` deletes it
-            (path / _LOCK_NAME).unlink()
-        lock.release()
         with suppress(OSError):  # not empty
             for directory in created_directories:
                 directory.rmdir()
+
+
+def _acquire_lock(path: Path, stack: ExitStack) -> bool:
+    """Lock the file `path` until `stack` closes. Return False if that fails."""
+    import filelock
+
+    try:
+        stack.enter_context(filelock.FileLock(path, timeout=0))
+    except OSError:  # including filelock.Timeout
+        return False
+    stack.callback(_remove_file, path)
+    return True
+
+
+def _remove_file(path: Path) -> None:
+    with suppress(OSError):  # Windows cannot delete an open file; there, filelock deletes it on release
+        path.unlink()
 
 
 class OutputDirectory:
@@ -73,15 +89,15 @@ class OutputDirectory:
         existing_paths = [self.path / name for name in names if os.path.lexists(self.path / name)]
         check_no_input_overwrite(self._input_paths, existing_paths)
         if directories := [path for path in existing_paths if path.is_dir()]:
-            raise ValueError(f"The output {directories[0]} is a directory. Move it, or choose another --out.")
+            raise ValueError(f"The output {directories[0]} is a directory. Move it, or write elsewhere.")
         if self.overwrite:
             return
         manifest = read_manifest(self.path, self.command)
         if conflicts := [path for path in existing_paths if not is_unmodified_output(path, manifest)]:
             raise ValueError(
                 f"The results would replace {format_list(conflicts, 4)}, which `xkmeans {self.command}` did "
-                "not write or which changed afterwards. Choose another --out, or add --overwrite "
-                "(overwrite=True in Python)."
+                "not write or which changed afterwards. Choose another directory, or add "
+                f"{format_option('overwrite', True)}."
             )
 
     @contextmanager

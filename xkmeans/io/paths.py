@@ -27,6 +27,11 @@ _FORMAT_SUFFIXES = {
 _PARQUET_MAGIC = b"PAR1"
 
 
+def format_path(path: PathLike) -> str:
+    """`path` as valid Unicode, for messages and summaries. A file name need not be UTF-8."""
+    return os.fsencode(path).decode(errors="replace")
+
+
 def get_format_suffix(path: PathLike) -> str:
     """The lower-case suffix that precedes any compression suffix."""
     path = Path(path)
@@ -106,7 +111,9 @@ def check_no_input_overwrite(input_paths: Iterable[Path | None], output_paths: I
     output_identities = {_get_file_identity(path) for path in output_paths} - {None}
     for path in filter(None, input_paths):
         if _get_file_identity(path) in output_identities:
-            raise ValueError(f"{path} is an input, and an output would replace it. Choose another --out.")
+            raise ValueError(
+                f"{path} is an input, and an output would replace it. Choose another output path."
+            )
 
 
 def _get_file_identity(path: Path) -> tuple[int, int] | None:

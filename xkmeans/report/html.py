@@ -1,5 +1,6 @@
 """The report: one HTML page with embedded styles and figures."""
 
+import re
 from base64 import b64encode
 from collections.abc import Sequence
 from pathlib import Path
@@ -25,6 +26,9 @@ _MAX_LIFT_ROWS = 3000
 _MAX_LIFT_TABLES = 100
 _MIN_LIFT_ROWS_PER_CLUSTER = 5
 _TYPICAL_ROWS_PER_SEGMENT = 3
+
+# In a user's text, a bidirectional override would reverse the text that follows it on the page.
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def write_page(run: Run, figure_paths: Sequence[Path], path: Path) -> None:
@@ -73,7 +77,7 @@ def write_page(run: Run, figure_paths: Sequence[Path], path: Path) -> None:
         unstable_threshold=UNSTABLE_THRESHOLD,
         **_build_lift_tables(run),
     )
-    path.write_text(page, encoding="utf-8")
+    path.write_text(_CONTROL_CHARACTERS.sub(" ", page), encoding="utf-8")
 
 
 def _encode_data_url(path: Path) -> str:

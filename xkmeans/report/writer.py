@@ -1,6 +1,7 @@
 """The files of a run."""
 
 import csv
+import io
 import json
 import time
 from collections.abc import Iterable, Sequence
@@ -127,7 +128,11 @@ def _write_frame(frame: "pd.DataFrame", path: Path) -> None:
 
 
 def _write_csv_rows(file: TextIO, rows: Iterable[Sequence[object]]) -> None:
-    csv.writer(file, lineterminator="\n").writerows(map(_format_cell, row) for row in rows)
+    for row in rows:
+        # Older versions of csv quote a lone carriage return only if the line terminator contains one.
+        line = io.StringIO()
+        csv.writer(line, lineterminator="\r\n").writerow(map(_format_cell, row))
+        file.write(line.getvalue().removesuffix("\r\n") + "\n")
 
 
 def _format_cell(value: object) -> object:

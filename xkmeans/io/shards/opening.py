@@ -11,7 +11,7 @@ import numpy as np
 
 from ...arrays import Array
 from ..manifest import exclude_outputs
-from ..paths import STORE_SUFFIXES, PathLike, detect_format, find_files
+from ..paths import STORE_SUFFIXES, PathLike, detect_format, find_files, format_path
 from .arrays import ArrayShard
 from .base import Shard, Shards
 
@@ -93,9 +93,13 @@ def _open_file(
         raise ValueError(f"{path} has no id column: only Parquet files do.")
     absolute_path = path.absolute()  # the working directory may change, or differ on a Dask worker
     if path.suffix.lower() == ".npy":
-        return ArrayShard(str(path), partial(np.lib.format.open_memmap, absolute_path, "r"), absolute_path)
+        return ArrayShard(
+            format_path(path), partial(np.lib.format.open_memmap, absolute_path, "r"), absolute_path
+        )
     if path.suffix.lower() in STORE_SUFFIXES:
-        return ArrayShard(str(path), partial(_open_stored_array, absolute_path, array_names), absolute_path)
+        return ArrayShard(
+            format_path(path), partial(_open_stored_array, absolute_path, array_names), absolute_path
+        )
     raise ValueError(
         f"{path} cannot be streamed: shards are .npy, Parquet, HDF5 or Zarr. "
         "Read other tables whole, with xkmeans.read_table."

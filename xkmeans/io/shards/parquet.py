@@ -1,5 +1,6 @@
 """Parquet shards: a column of vectors, or several numeric columns."""
 
+import os
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,6 +15,7 @@ import pyarrow.parquet as pq
 from ...utils.text import format_list
 from ..cell_types import is_numeric_type
 from ..columns import describe_missing_column, find_matching_columns, is_id_name
+from ..paths import format_path
 from ..vectors import VECTOR_SAMPLE_ROWS, find_vector_column, read_vectors
 from .base import Chunks, Shard
 
@@ -26,7 +28,7 @@ class ParquetShard(Shard):
     path: Path
 
     def __init__(self, path: Path, columns: Sequence[str], ids: Sequence[str] | None) -> None:
-        self.name = str(path)
+        self.name = format_path(path)
         self.path = path.absolute()
         with _open_parquet(self.path, self.name) as file:
             schema = file.schema_arrow
@@ -242,8 +244,8 @@ def require_vector_column(paths: Sequence[Path]) -> str:
 def _open_parquet(path: Path, name: str, releases_memory: bool = True) -> Iterator[pq.ParquetFile]:
     """The file, read through a buffer, because one row group may exceed the memory limit."""
     try:
-        with pq.ParquetFile(path, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False) as file:
-            yield file
+        with pa.OSFile(os.fsencode(path)) as source:
+            yield pq.ParquetFile(source, buffer_size=_READ_BUFFER_BYTES, pre_buffer=False)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{name} cannot be read as Parquet: {error}") from error
     finally:

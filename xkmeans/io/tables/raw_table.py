@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from ..cell_types import is_nested_type, is_text_type
 from ..columns import describe_missing_column, find_matching_columns, make_unique_names, normalize_name
+from ..paths import format_path
 
 # Lists and objects, whose shapes Arrow cannot always type, stay as Python values.
 Column: TypeAlias = pa.ChunkedArray | list[Any]
@@ -58,7 +59,7 @@ class SourceFile:
 
     @property
     def name(self) -> str:
-        return self.path.name if self.path else "the table"
+        return format_path(self.path.name) if self.path else "the table"
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Arrow IPC files and streams, Feather included."""
 
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -15,7 +16,7 @@ _FILE_MAGIC = b"ARROW1"  # the stream format, which Hugging Face datasets use, h
 def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]) -> RawTable:
     check_memory(path.stat().st_size, path.name)
     try:
-        with pa.OSFile(str(path)) as file:
+        with pa.OSFile(os.fsencode(path)) as file:
             is_stream = file.read(len(_FILE_MAGIC)) != _FILE_MAGIC
             file.seek(0)
             table = (pa.ipc.open_stream if is_stream else pa.ipc.open_file)(file).read_all()
