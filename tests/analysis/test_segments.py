@@ -113,8 +113,8 @@ def test_clusters_with_the_same_words_are_distinguished_by_medians():
 def test_recency_score_is_not_read_as_elapsed_time():
     frame = pd.DataFrame({"recency": [1.0] * 6 + [5.0] * 4})
     assert get_descriptions(describe_segments(frame, kmeans(frame, 2, **OPTIONS))) == [
-        "low recency",
-        "high recency",
+        "100% recency=1",
+        "100% recency=5",
     ]
 
 
@@ -132,7 +132,16 @@ def test_cluster_of_outliers_is_reported():
     points = np.vstack([np.random.default_rng(0).normal(size=(200, 2)), [[500, 500], [501, 500]]])
     summary = describe_segments(points, kmeans(points, 3, **OPTIONS))
     assert summary.outlier_clusters == [2]
-    assert summary.notes[0].startswith("Cluster 2 holds only 2 outlying rows, which leaves 2 clusters")
+    assert summary.notes == [
+        "Cluster 2 holds only 2 outlying rows, far from the 2 segments of the other rows."
+    ]
+    assert summary.segments[2].description.startswith("outliers: very high column")
+
+
+def test_five_far_rows_are_a_segment():
+    points = np.random.default_rng(0).normal(size=(400, 2))
+    points[:5] += 500
+    assert describe_segments(points, kmeans(points, 2, **OPTIONS)).outlier_clusters == []
 
 
 def test_one_cluster_empty_clusters_and_tags():

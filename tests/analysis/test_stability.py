@@ -30,6 +30,30 @@ def test_clusters_of_gaussian_noise_are_unstable(row_count):
     assert max(compute_stability(points, kmeans(points, 5, **OPTIONS))) < 0.7
 
 
+def test_large_data_gets_the_figure_of_all_its_rows():
+    # The direction of the split is well determined by 12,000 rows, but not by a sample of a quarter of them.
+    points = np.random.default_rng(0).normal(size=(12_000, 2)) * [1.04, 1]
+    model = kmeans(points, 2, random_state=0)
+    rng = np.random.default_rng(1)
+    jaccard_indices = []
+    for seed in range(25):
+        labels = kmeans(points[rng.integers(12_000, size=12_000)], 2, random_state=seed).predict(points)
+        inside = model.labels == 0
+        jaccard_indices.append(
+            max((inside & other).sum() / (inside | other).sum() for other in (labels == 0, labels == 1))
+        )
+    assert compute_stability(points, model)[0] == pytest.approx(np.mean(jaccard_indices), abs=0.1)
+
+
+def test_low_figure_of_a_sample_is_withheld(monkeypatch):
+    monkeypatch.setattr("xkmeans.analysis.stability._MAX_DISTANCE_TERMS", 1000)
+    points = np.random.default_rng(0).normal(size=(4000, 6))
+    points[:500] += 50
+    stability = compute_stability(points, kmeans(points, 4, random_state=0))
+    assert np.isnan(stability[:3]).all()
+    assert stability[3] == 1
+
+
 def test_only_the_arbitrarily_split_cluster_is_unstable():
     points = np.random.default_rng(0).normal(size=(500, 8))
     points[300:, 0] += 20

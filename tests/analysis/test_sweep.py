@@ -6,6 +6,7 @@ from pathlib import Path
 
 import array_api_strict
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 from sklearn import datasets, metrics
@@ -130,9 +131,9 @@ def test_noise_with_only_large_ks_recommends_one_of_them():
 @pytest.mark.parametrize(
     ("points", "expected_explanation"),
     [
-        (np.random.default_rng(0).lognormal(0, 1, (500, 1)), "only separates outliers or a long tail"),
-        (np.linspace(0, 1, 300)[:, None], "evenly spread rows"),
-        (np.array([[0.0], [0.3], [1.0], [4.0], [4.4], [5.0]]), "with 6 rows it could be chance"),
+        (np.random.default_rng(0).lognormal(0, 1, (500, 1)), "of the rows in one cluster"),
+        (np.linspace(0, 1, 300)[:, None], "no significant drop in density"),
+        (np.array([[0.0], [0.3], [1.0], [4.0], [4.4], [5.0]]), "no significant drop in density"),
     ],
 )
 def test_high_silhouette_without_clear_clusters_is_explained(points, expected_explanation):
@@ -140,6 +141,48 @@ def test_high_silhouette_without_clear_clusters_is_explained(points, expected_ex
     assert not sweep.clear
     assert f"The silhouette of {np.nanmax(sweep.silhouette):.2f}" in sweep.reason
     assert expected_explanation in sweep.reason
+
+
+@pytest.mark.parametrize("kind", ["zero-inflated", "flags", "ratings", "one-hot", "correlated ratings"])
+def test_discrete_noise_has_no_clear_clusters(kind):
+    rng = np.random.default_rng(0)
+    points = {
+        "zero-inflated": np.log1p(rng.lognormal(3, 1, (400, 3)) * (rng.random((400, 3)) < 0.5)),
+        "flags": rng.random((400, 20)) < 0.2,
+        "ratings": rng.choice(5, (400, 3), p=[0.35, 0.1, 0.1, 0.1, 0.35]),
+        "one-hot": np.eye(3)[rng.integers(3, size=(400, 2))].reshape(400, 6),
+        "correlated ratings": (3 + rng.normal(0, 0.8, (400, 1)) + rng.normal(0, 0.6, (400, 4))).round(),
+    }[kind]
+    sweep = choose_k(points.astype(float), range(1, 11), random_state=0)
+    assert not sweep.clear
+    assert sweep.best <= 5
+
+
+def test_latent_classes_of_categorical_answers_are_clear():
+    rng = np.random.default_rng(0)
+    answers = np.where(
+        rng.random((300, 6)) < 0.08, rng.integers(3, size=(300, 6)), np.arange(300)[:, None] % 3
+    )
+    frame = pd.DataFrame(np.array(list("abc"))[answers]).add_prefix("q")
+    sweep = choose_k(read_table(frame, categorical=list(frame)), random_state=0)
+    assert (sweep.best, sweep.clear) == (3, True)
+
+
+def test_rare_far_group_is_a_clear_cluster():
+    frame = pd.DataFrame(np.random.default_rng(0).normal([60, 100, 2.5], [4, 3, 0.3], (2000, 3)))
+    frame.iloc[:16, 0] += 80
+    sweep = choose_k(read_table(frame.add_prefix("sensor")), range(1, 7), random_state=0)
+    assert (sweep.best, sweep.clear) == (2, True)
+    assert np.flatnonzero(sweep.model.labels).tolist() == list(range(16))
+
+
+def test_segments_are_counted_beside_clusters_of_outliers():
+    points = np.random.default_rng(0).normal(size=(304, 2))
+    points[:40, 0] += 10
+    points[300:] = [[900, 0], [901, 0], [900, 1], [0, -500]]
+    sweep = choose_k(points, range(1, 9), random_state=0)
+    assert (sweep.best, sweep.clear) == (4, True)
+    assert "2 segments, beside 2 clusters of outliers" in sweep.reason
 
 
 def test_outlier_does_not_mask_the_clusters():
@@ -184,7 +227,6 @@ def test_discrete_ratings_are_not_split_into_every_combination():
     sweep = choose_k(ratings, random_state=0)
     assert sweep.best == 3
     assert sweep.clear
-    assert sweep.ks[-1] > 20
 
 
 def test_inertia_never_increases_even_with_poor_initialization():

@@ -1,7 +1,7 @@
 """Weighted statistics of one column for each cluster: quantiles, level shares and effect sizes."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -13,34 +13,48 @@ if TYPE_CHECKING:
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 MEDIAN_INDEX = QUANTILES.index(0.5)
+# An integer column is a code or a rating if it has this few values, or if they span this narrow a range.
+_MAX_CODE_VALUES = 5
+_MAX_CODE_RANGE = 10
+_MIN_ZERO_SHARE = 0.05  # with this share of zeros, a column is also described by its shares around 0
 _RANK_TOLERANCE = 1e-12  # relative rounding error of a cumulative weight
 
 
 @dataclass(frozen=True)
-class NumericStatistics:
-    """Arrays of k + 1 rows end with the row for all clusters. A cluster with no value has NaN."""
+class CategoricalStatistics:
+    """The share of each level. Arrays of k + 1 rows end with the row for all clusters."""
 
     name: str
-    quantiles: np.ndarray  # (k + 1, len(QUANTILES))
+    levels: list[str]
+    shares: np.ndarray  # (k + 1, levels)
+    effect_sizes: np.ndarray  # (k, levels): share inside − share outside, Cliff's delta of the indicator
+    variance_factors: np.ndarray  # (k,): 1/n_inside + 1/n_outside
+
+
+@dataclass(frozen=True)
+class NumericStatistics:
+    """Ranks and quantiles of the values that are present. A cluster with no value has NaN."""
+
+    name: str
+    quantiles: np.ndarray  # (k + 1, len(QUANTILES)), ending with the row for all clusters
     # Cliff's delta (k,) against the other clusters: P(inside > outside) − P(inside < outside).
     effect_sizes: np.ndarray
     z_scores: np.ndarray  # (k,): of the Mann–Whitney test
-    rank_variance_ratios: np.ndarray  # (k,): the variance of the ranks inside, over that of all rows
+    # (k, len(QUANTILES)): the share of the other clusters' rows that is strictly below, or above, a quantile.
+    others_below: np.ndarray
+    others_above: np.ndarray
+    # If `is_code`, the share of each value, in ascending order. If the column has a point mass, the shares
+    # below, at and above it. The levels are conditions, such as "=2" or ">0".
+    bins: CategoricalStatistics | None
+    is_code: bool
 
     @property
     def medians(self) -> np.ndarray:
         return self.quantiles[:, MEDIAN_INDEX]
 
-
-@dataclass(frozen=True)
-class CategoricalStatistics:
-    """`levels` are in descending order of frequency. Shares are of all rows, including missing values."""
-
-    name: str
-    levels: list[str]
-    shares: np.ndarray  # (k + 1, levels), ending with the row for all clusters
-    effect_sizes: np.ndarray  # (k, levels): share inside − share outside, Cliff's delta of the indicator
-    z_scores: np.ndarray  # (k, levels)
+    @property
+    def is_flag(self) -> bool:
+        return self.bins is not None and self.is_code and len(self.bins.levels) == 2
 
 
 ColumnStatistics = NumericStatistics | CategoricalStatistics
@@ -56,7 +70,7 @@ def compute_column_statistics(
     for name, column in values.items():
         if not isinstance(column, np.ndarray):
             if column.notna().any():
-                statistics.append(_compute_categorical_statistics(name, column, labels, weights, k))
+                statistics.append(_compute_level_statistics(name, column, labels, weights, k))
             continue
         is_valid = np.isfinite(column)
         if is_valid.any():
@@ -74,52 +88,95 @@ def _compute_numeric_statistics(
     labels = labels[order]
     weights = weights[order]
     cluster_members = split_by_label(labels, k)
-    quantiles = [_compute_quantiles(values[members], weights[members]) for members in cluster_members]
-    quantiles.append(_compute_quantiles(values, weights))
+    quantiles = np.array([_compute_quantiles(values[rows], weights[rows]) for rows in cluster_members])
+    cluster_weights = np.bincount(labels, weights, k)
+    other_weights = (cluster_weights.sum() - cluster_weights)[:, None]
+
+    def sum_other_weights(side: Literal["left", "right"]) -> np.ndarray:
+        inside = [
+            _sum_weights_below(values[rows], weights[rows], bounds, side)
+            for rows, bounds in zip(cluster_members, quantiles, strict=True)
+        ]
+        return _sum_weights_below(values, weights, quantiles, side) - inside
 
     # Midranks, scaled to (−0.5, 0.5) with a weighted mean of 0.
     tie_groups = np.cumulative_sum(np.diff(values) > 0, include_initial=True)
     group_shares = np.bincount(tie_groups, weights) / weights.sum()
     ranks = (np.cumsum(group_shares) - group_shares / 2 - 0.5)[tie_groups]
     rank_variance = np.average(ranks**2, weights=weights)
-    cluster_weights = np.bincount(labels, weights, k)
+    distinct_values = values[np.diff(tie_groups, prepend=-1) > 0]
+    is_code = _is_code(distinct_values)
+    if is_code:
+        conditions = [f"={value:.12g}" for value in distinct_values]
+        bins = _compute_shares(name, conditions, tie_groups, labels, weights, k)
+    elif (mass := _find_point_mass(distinct_values, group_shares)) is not None:
+        conditions = [f"{operator}{mass:.12g}" for operator in "<=>"]
+        bins = _compute_shares(name, conditions, np.sign(values - mass).astype(int) + 1, labels, weights, k)
+    else:
+        bins = None
     with np.errstate(divide="ignore", invalid="ignore"):
         mean_ranks = np.bincount(labels, weights * ranks, k) / cluster_weights
-        rank_variances = np.bincount(labels, weights * ranks**2, k) / cluster_weights - mean_ranks**2
         rank_differences = mean_ranks / (1 - cluster_weights / cluster_weights.sum())  # inside − outside
         standard_errors = np.sqrt(rank_variance * _compute_variance_factors(labels, weights, k))
         return NumericStatistics(
             name,
-            np.array(quantiles),
+            np.vstack([quantiles, _compute_quantiles(values, weights)]),
             effect_sizes=_replace_undefined(2 * rank_differences),
             z_scores=_replace_undefined(rank_differences / standard_errors),
-            rank_variance_ratios=rank_variances / rank_variance,
+            others_below=_replace_undefined(sum_other_weights("left") / other_weights),
+            others_above=_replace_undefined(1 - sum_other_weights("right") / other_weights),
+            bins=bins,
+            is_code=is_code,
         )
 
 
-def _compute_categorical_statistics(
+def _sum_weights_below(
+    sorted_values: np.ndarray, weights: np.ndarray, bounds: np.ndarray, side: Literal["left", "right"]
+) -> np.ndarray:
+    """Return the weight of the values below each of `bounds`; if `side` is "right", of equal ones too."""
+    return np.cumulative_sum(weights, include_initial=True)[np.searchsorted(sorted_values, bounds, side)]
+
+
+def _is_code(distinct_values: np.ndarray) -> bool:
+    """Return whether a column is a flag, a code or a rating, for which "high" may have no meaning."""
+    has_few_values = len(distinct_values) <= _MAX_CODE_VALUES or np.ptp(distinct_values) <= _MAX_CODE_RANGE
+    return len(distinct_values) == 2 or bool(has_few_values and (distinct_values % 1 == 0).all())
+
+
+def _find_point_mass(distinct_values: np.ndarray, shares: np.ndarray) -> float | None:
+    """Return 0 if it is frequent, or else the value that most rows have, if there is one."""
+    if shares[distinct_values == 0].sum() >= _MIN_ZERO_SHARE:
+        return 0
+    return float(distinct_values[shares.argmax()]) if shares.max() > 0.5 else None
+
+
+def _compute_level_statistics(
     name: str, column: "pd.Series", labels: np.ndarray, weights: np.ndarray, k: int
 ) -> CategoricalStatistics:
-    code_count = len(column.cat.categories) + 1
-    codes = column.cat.codes.to_numpy(np.int64) + 1  # code 0 is a missing value
+    """Return the shares of the levels that occur, the most frequent first. Blanks count in the total."""
+    codes = column.cat.codes.to_numpy(np.int64)
+    level_weights = np.bincount(codes[codes >= 0], weights[codes >= 0])
+    order = np.argsort(-level_weights, kind="stable")[: np.count_nonzero(level_weights)]
+    ranks = np.full(len(level_weights) + 1, len(order))  # the last entry is for the code −1, a blank
+    ranks[order] = np.arange(len(order))
+    levels = [str(level) for level in column.cat.categories[order]]
+    return _compute_shares(name, levels, ranks[codes], labels, weights, k)
+
+
+def _compute_shares(
+    name: str, levels: list[str], codes: np.ndarray, labels: np.ndarray, weights: np.ndarray, k: int
+) -> CategoricalStatistics:
+    """`codes` are indices into `levels`, or `len(levels)` for a row that has none of them."""
+    code_count = len(levels) + 1
     cells = labels.astype(np.int64) * code_count + codes
     joint_weights = np.bincount(cells, weights, k * code_count).reshape(k, code_count)
-    cluster_weights = joint_weights.sum(axis=1, keepdims=True)
-    level_weights = joint_weights[:, 1:].sum(axis=0)
-    order = np.argsort(-level_weights, kind="stable")[: np.count_nonzero(level_weights)]
-    joint_weights = joint_weights[:, 1:][:, order]
-    overall_shares = level_weights[order] / weights.sum()
+    joint_weights = np.vstack([joint_weights, joint_weights.sum(axis=0)])
+    totals = joint_weights.sum(axis=1, keepdims=True)
     with np.errstate(divide="ignore", invalid="ignore"):
-        shares = joint_weights / cluster_weights
-        differences = (shares - overall_shares) / (1 - cluster_weights / cluster_weights.sum())
-        variance_factors = _compute_variance_factors(labels, weights, k)
-        variances = overall_shares * (1 - overall_shares) * variance_factors[:, None]
+        shares = joint_weights[:, :-1] / totals
+        differences = _replace_undefined((shares[:-1] - shares[-1]) / (1 - totals[:-1] / totals[-1]))
         return CategoricalStatistics(
-            name,
-            levels=[str(level) for level in column.cat.categories[order]],
-            shares=np.vstack([shares, overall_shares]),
-            effect_sizes=_replace_undefined(differences),
-            z_scores=_replace_undefined(differences / np.sqrt(variances)),
+            name, levels, shares, differences, _compute_variance_factors(labels, weights, k)
         )
 
 

@@ -1,16 +1,18 @@
 """Convert the arguments of the analysis and plot functions to a Clustering, a matrix, labels and weights."""
 
 from dataclasses import replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..api.fit import build_clustering, open_fit, prepare_fit, solve_request
 from ..api.model_input import match_without_reading, read_table_for_model
 from ..api.result import Clustering, replace_centers
 from ..arrays import Array, get_array_context, is_sparse, to_host
 from ..metrics import compute_inverse_norms
 from ..runtime.backends import copy_to_host
+from ..runtime.executor import execute_job
 from ..runtime.validation import as_matrix, as_weights, is_prepared
 from .sampling import sample_indices
 
@@ -72,6 +74,24 @@ def get_row_weights(data: object, matrix: Array, sample_weight: ArrayLike | None
         sample_weight = getattr(data, "weights", None)
     weights = as_weights(sample_weight, as_matrix(matrix))
     return None if weights is None else weights[0]
+
+
+def prepare_inputs(
+    data: object, model: Model, sample_weight: ArrayLike | None = None
+) -> tuple[object, Clustering, Array, np.ndarray | None]:
+    """Return the preprocessed data, the model as a `Clustering`, the feature matrix and the row weights."""
+    model = get_clustering(model)
+    data = preprocess_data(data, model)
+    matrix = get_feature_matrix(data)
+    return data, model, matrix, get_row_weights(data, matrix, sample_weight)
+
+
+def fit_without_warning(
+    rows: Array, k: int, weights: np.ndarray | None, options: dict[str, Any]
+) -> Clustering:
+    """Run `kmeans` without the warning that `k` exceeds the number of distinct rows."""
+    with open_fit(replace(prepare_fit(rows, k, weights, options), empty_cluster_warning=None)) as request:
+        return build_clustering(request, execute_job(request.job, solve_request, request))
 
 
 def get_labels(matrix: Array, model: Clustering) -> np.ndarray:

@@ -57,6 +57,14 @@ def sample_stratified_rows(
     return RowSample(indices, sampled_weights / row_factors[indices])
 
 
+def resample_by_weight(row_count: int, weights: np.ndarray | None) -> np.ndarray:
+    """Return row indices that repeat in proportion to `weights`, as many as Kish's effective sample size."""
+    if weights is None:
+        return np.arange(row_count)
+    sample_size = round(weights.sum() ** 2 / (weights @ weights))
+    return np.searchsorted(np.cumsum(weights) / weights.sum(), (np.arange(sample_size) + 0.5) / sample_size)
+
+
 def is_frequency_weights(weights: np.ndarray) -> bool:
     """Return whether all weights are integers, in which case the scores treat them as row counts."""
     return bool((weights == np.round(weights)).all())

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..api.result import Clustering
 from ..utils.text import format_count, format_list
 from .column_statistics import (
     CategoricalStatistics,
@@ -20,14 +19,10 @@ from .inputs import (
     Assignment,
     Model,
     compute_assignment,
-    compute_distances,
-    get_clustering,
-    get_feature_matrix,
-    get_row_weights,
-    preprocess_data,
+    prepare_inputs,
     select_clustered_rows,
-    select_rows,
 )
+from .outliers import count_cluster_rows, find_outlier_clusters
 from .sampling import sample_stratified_rows
 from .traits import format_descriptions, select_traits
 
@@ -38,11 +33,6 @@ _MIN_CLUSTER_ROWS = 200
 _MAX_REPORTED_COLUMNS = 40
 _MAX_REPORTED_LEVELS = 12
 _TYPICAL_ROW_COUNT = 5
-# An outlier cluster has under this fraction of the mean cluster size, and its nearest center is this many
-# times farther away than the median row is from its own center.
-_MAX_OUTLIER_SIZE_RATIO = 0.05
-_MIN_OUTLIER_DISTANCE_RATIO = 4
-_MAX_OUTLIER_CANDIDATES = 1000  # bounds the table of center distances
 
 
 @dataclass(frozen=True)
@@ -89,15 +79,13 @@ def describe_segments(
     *,
     sample_weight: ArrayLike | None = None,
     assignment: Assignment | None = None,
+    sizes: ArrayLike | None = None,
 ) -> SegmentSummary:
     """Describe each cluster by the columns of `data`, including those of a table that were not clustered.
 
     `assignment` is the result of `model.nearest(data)`, if it is already known.
     """
-    model = get_clustering(model)
-    data = preprocess_data(data, model)
-    matrix = get_feature_matrix(data)
-    weights = get_row_weights(data, matrix, sample_weight)
+    data, model, matrix, weights = prepare_inputs(data, model, sample_weight)
     labels, distances = select_clustered_rows(assignment or compute_assignment(matrix, model))
     if len(labels) != matrix.shape[0]:
         raise ValueError(f"assignment has {len(labels):,} labels, but data has {matrix.shape[0]:,} rows.")
@@ -109,7 +97,11 @@ def describe_segments(
     statistics = compute_column_statistics(values, labels[sample.indices], sample.weights, k)
     traits = select_traits(statistics, clustered_columns, k)
 
-    sizes = np.bincount(labels, minlength=k)
+    row_counts = count_cluster_rows(labels, weights, k) if sizes is None else np.asarray(sizes)
+    outlier_clusters = find_outlier_clusters(
+        model, row_counts, np.average(distances, weights=weights)
+    ).tolist()
+    sizes = np.bincount(labels, minlength=k) if sizes is None else row_counts
     cluster_weights = np.bincount(labels, weights, k)
     shares = cluster_weights / cluster_weights.sum()
     statistics.sort(key=lambda column: -_compute_mean_effect(column, shares))
@@ -121,6 +113,8 @@ def describe_segments(
         if rank < _MAX_REPORTED_COLUMNS or column.name in named_columns
     ]
     descriptions = format_descriptions(traits)
+    for cluster in outlier_clusters:
+        descriptions[cluster] = f"outliers: {descriptions[cluster]}" if traits[cluster] else "outliers"
     typical_rows = find_central_rows(labels, distances, k, _TYPICAL_ROW_COUNT)
     segments = [
         Segment(
@@ -137,7 +131,6 @@ def describe_segments(
     overall = Segment(
         None, len(labels), 1.0, "all rows", _get_medians(statistics, k), _get_level_shares(statistics, k), []
     )
-    outlier_clusters = _find_outlier_clusters(model, sizes, distances)
     columns = [column.name for column in statistics]
     return SegmentSummary(
         segments=segments,
@@ -165,28 +158,20 @@ def _get_medians(statistics: list[ColumnStatistics], index: int) -> dict[str, fl
 
 
 def _get_level_shares(statistics: list[ColumnStatistics], index: int) -> dict[str, dict[str, float]]:
-    """Return, for each categorical column, the shares of the levels most frequent in row `index`."""
+    """Return, for each column of categories or codes, the shares of its top levels in row `index`."""
     level_shares = {}
     for column in statistics:
-        if isinstance(column, CategoricalStatistics):
-            shares = column.shares[index]
+        shares_by_level = column.bins if isinstance(column, NumericStatistics) and column.is_code else column
+        if isinstance(shares_by_level, CategoricalStatistics):
+            levels = shares_by_level.levels
+            if shares_by_level is not column:
+                levels = [level.removeprefix("=") for level in levels]
+            shares = shares_by_level.shares[index]
             order = np.argsort(-shares, kind="stable")[:_MAX_REPORTED_LEVELS]
             level_shares[column.name] = {
-                column.levels[level]: float(shares[level]) for level in order if shares[level] > 0
+                levels[level]: float(shares[level]) for level in order if shares[level] > 0
             }
     return level_shares
-
-
-def _find_outlier_clusters(model: Clustering, sizes: np.ndarray, distances: np.ndarray) -> list[int]:
-    """Return the clusters that hold very few rows and lie far from every other cluster."""
-    is_small = sizes <= max(1, _MAX_OUTLIER_SIZE_RATIO * sizes.mean())
-    candidates = np.flatnonzero(is_small & (sizes > 0))[:_MAX_OUTLIER_CANDIDATES]
-    if not len(candidates) or is_small.all():
-        return []
-    center_distances = compute_distances(select_rows(model.centers, candidates), model.centers, model)
-    min_outlier_distance = _MIN_OUTLIER_DISTANCE_RATIO * np.median(distances)
-    is_distant = center_distances[:, ~is_small].min(axis=1) > min_outlier_distance
-    return candidates[is_distant].tolist()
 
 
 def _format_outlier_notes(outlier_clusters: list[int], sizes: np.ndarray) -> list[str]:
@@ -195,8 +180,5 @@ def _format_outlier_notes(outlier_clusters: list[int], sizes: np.ndarray) -> lis
     names = format_list([str(cluster) for cluster in outlier_clusters])
     subject = f"Cluster {names} holds" if len(outlier_clusters) == 1 else f"Clusters {names} hold"
     rows = format_count(int(sizes[outlier_clusters].sum()), "outlying row")
-    remaining_clusters = format_count(int(np.count_nonzero(sizes)) - len(outlier_clusters), "cluster")
-    return [
-        f"{subject} only {rows}, which leaves {remaining_clusters} for all the others. "
-        "Check the outliers for errors, and remove them, take the log of their columns or raise k."
-    ]
+    segments = format_count(int(np.count_nonzero(sizes)) - len(outlier_clusters), "segment")
+    return [f"{subject} only {rows}, far from the {segments} of the other rows."]

@@ -8,14 +8,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..api.fit import kmeans
 from ..api.model_input import get_feature_names, get_input_paths, get_preparation
 from ..api.result import Clustering
 from ..arrays import to_host
 from . import scores
-from .gap_statistic import GapStatistic, compute_gap_statistic
-from .inputs import compute_assignment, get_feature_matrix, get_row_weights, select_rows
+from .inputs import (
+    compute_assignment,
+    fit_without_warning,
+    get_feature_matrix,
+    get_row_weights,
+    prepare_host_points,
+    select_rows,
+)
+from .outliers import count_cluster_rows, find_outlier_clusters
 from .sampling import is_frequency_weights, sample_weighted_rows
+from .separation import Separation, measure_separation
 from .silhouette import MAX_SILHOUETTE_ROWS, compute_silhouettes
 
 if TYPE_CHECKING:
@@ -33,6 +40,8 @@ class SweepEntry:
     sample_labels: np.ndarray
     inertia: float
     largest_cluster_share: float
+    outlier_clusters: np.ndarray
+    segment_count: int  # of the clusters that are not outliers
     calinski_harabasz: float
     davies_bouldin: float
     bic: float
@@ -51,17 +60,17 @@ class SweepState:
         self._feature_names = get_feature_names(data)
         self._input_paths = get_input_paths(data)
         self._metric = options.get("metric") or getattr(self._preparation, "metric", "euclidean")
-        self._fit_options = options | {"metric": self._metric, "sample_weight": self._weights}
-        self._sample_fit_options = {name: options[name] for name in _RESOURCE_OPTIONS if name in options}
-        self._sample_fit_options |= {"algorithm": "lloyd", "random_state": 0}
+        self._fit_options = options | {"metric": self._metric}
+        self._sample_fit_options = {name: options[name] for name in _RESOURCE_OPTIONS} | {"random_state": 0}
         self._entries: dict[int, SweepEntry] = {}
-        self._gap_statistics: dict[int, GapStatistic] = {}
+        self._separations: dict[tuple[int, int | None], Separation] = {}
+        self.is_exhausted = False  # whether an automatic sweep ended at its limit or at an exact fit
         self._progress = _create_progress_bar() if verbose else None
         self._planned_fit_count = 0
         self._completed_fit_count = 0
 
         # Fitted first, so that invalid data raises the error of kmeans().
-        single_cluster_model = kmeans(self._matrix, 1, **self._fit_options)
+        single_cluster_model = fit_without_warning(self._matrix, 1, self._weights, self._fit_options)
         self._total_inertia = float(single_cluster_model.inertia)
         self.row_count = self._matrix.shape[0]
         self._weight_per_row = 1.0  # converts weights to the row counts of Calinski–Harabasz and BIC
@@ -120,20 +129,34 @@ class SweepState:
         for entry, silhouette in zip(entries, silhouettes, strict=True):
             entry.silhouette = silhouette
 
-    def estimate_silhouette(self, k: int) -> float:
-        """Return the silhouette of one Lloyd run on the sample alone."""
+    def has_better_clusters(self, k: int, min_silhouette: float) -> bool:
+        """Return whether one Lloyd run on the sample alone gives clear clusters above `min_silhouette`."""
         self._update_progress(f"Estimating the silhouette at k={k}")
-        options = self._sample_fit_options | {"metric": self._metric, "sample_weight": self._sample.weights}
-        model = kmeans(self._sample_rows, k, **options)
-        return self._compute_mean_silhouettes([to_host(model.labels)])[0]
+        options = self._sample_fit_options | {"metric": self._metric, "algorithm": "lloyd"}
+        labels = to_host(fit_without_warning(self._sample_rows, k, self._sample.weights, options).labels)
+        if self._compute_mean_silhouettes([labels])[0] <= min_silhouette:
+            return False
+        return self._measure_sample_separation(labels, np.ones(len(labels), bool)).is_clear
 
-    def get_gap_statistic(self, k: int) -> GapStatistic:
-        if k not in self._gap_statistics:
+    def measure_separation(self, k: int, parent_k: int | None = None) -> Separation:
+        """Test the segments at `k`; with `parent_k`, only within the largest cluster at that k."""
+        if (k, parent_k) not in self._separations:
             self._update_progress(f"Comparing k={k} with noise")
-            self._gap_statistics[k] = compute_gap_statistic(
-                self._matrix, k, self._metric, self._weights, self._sample_fit_options
-            )
-        return self._gap_statistics[k]
+            labels = self[k].sample_labels
+            is_tested = ~np.isin(labels, self[k].outlier_clusters)
+            if parent_k is not None:
+                parent_labels = self[parent_k].sample_labels
+                is_tested &= parent_labels == np.bincount(parent_labels, self._sample.weights).argmax()
+            self._separations[k, parent_k] = self._measure_sample_separation(labels, is_tested)
+        return self._separations[k, parent_k]
+
+    def _measure_sample_separation(self, labels: np.ndarray, is_tested: np.ndarray) -> Separation:
+        rows = prepare_host_points(select_rows(self._sample_rows, np.flatnonzero(is_tested)), self._metric)
+        weights = None if self._sample.weights is None else self._sample.weights[is_tested]
+        # The reference fits must not trigger a compilation that the sweep itself did not need.
+        is_portable = self[self.max_k].model.kernels == "portable"
+        options = self._sample_fit_options | ({"kernels": "portable"} if is_portable else {})
+        return measure_separation(rows, labels[is_tested], weights, options)
 
     def build_model(self, k: int) -> Clustering:
         """Return the fit at `k` with its labels and the input's preprocessor."""
@@ -151,13 +174,13 @@ class SweepState:
         return inertia <= _EXACT_FIT_TOLERANCE * self._total_inertia
 
     def _fit_new_k(self, k: int, previous_k: int) -> Clustering:
-        if self._fit_options.get("init", "auto") != "auto":
-            return kmeans(self._matrix, k, **self._fit_options)
+        if self._fit_options["init"] != "auto":
+            return fit_without_warning(self._matrix, k, self._weights, self._fit_options)
         return self._fit_with_warm_start(k, previous_k)
 
     def _fit_with_warm_start(self, k: int, previous_k: int) -> Clustering:
         options = self._fit_options | {"init": "auto", "start": self[previous_k].model.centers}
-        return kmeans(self._matrix, k, **options)
+        return fit_without_warning(self._matrix, k, self._weights, options)
 
     def _compute_mean_silhouettes(self, labelings: list[np.ndarray]) -> list[float]:
         silhouettes = compute_silhouettes(self._sample_rows, labelings, self[1].model, self._sample.weights)
@@ -174,11 +197,17 @@ class SweepState:
             model = replace(model, centers=model.centers[:k, ...])
         total_size = float(cluster_sizes.sum())
         feature_count = self._matrix.shape[1]
+        row_counts = count_cluster_rows(labels, self._weights, k)
+        outlier_clusters = find_outlier_clusters(
+            model, row_counts, np.average(distances, weights=self._weights)
+        )
         self._entries[k] = SweepEntry(
             model=replace(model, labels=None),
             sample_labels=labels[self._sample.indices],
             inertia=inertia,
             largest_cluster_share=cluster_sizes.max() / total_size,
+            outlier_clusters=outlier_clusters,
+            segment_count=k - len(outlier_clusters),
             calinski_harabasz=scores.compute_calinski_harabasz(inertia, self._total_inertia, total_size, k),
             davies_bouldin=scores.compute_davies_bouldin(model, labels, distances, self._weights),
             bic=scores.compute_bic(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .column_statistics import CategoricalStatistics, ColumnStatistics, NumericStatistics
+from .column_statistics import MEDIAN_INDEX, CategoricalStatistics, ColumnStatistics, NumericStatistics
 from .features import format_column_name, format_number
 
 _MAX_TRAITS = 5  # about one terminal line
@@ -15,8 +15,9 @@ _RESERVED_UNCLUSTERED_TRAITS = 2  # clustered columns always have larger effects
 _MIN_NUMERIC_EFFECT = 0.33  # the conventional "medium" value of Cliff's delta
 _MIN_EXTREME_EFFECT = 0.8  # a smaller effect is never "very high" or "very low"
 _MIN_SHARE_DIFFERENCE = 0.2
-_MAX_MEDIUM_RANK_VARIANCE = 0.35  # relative to all rows; the middle 60% of the rows has 0.36
-_MEDIUM_STRENGTH = 0.2  # ranks a "medium" trait below every "high" or "low" one
+_MIN_MEDIUM_OUTER_SHARE = 0.2  # of the other rows, on each side of the cluster's middle 90%
+_MIN_STRENGTH = 0.2  # ranks "medium", and "no" where others have little, below every "high" or "low"
+_SHARE_DECIMALS = 9  # further decimals of a share are rounding error
 _CHANCE_PROBABILITY = 0.01  # upper bound on that of any spurious trait among the unclustered columns
 _MIN_STANDALONE_LEVEL_LENGTH = 3  # a shorter level, such as "S", needs its column name
 _GENERIC_LEVELS = {"yes", "true", "false", "other", "none", "unknown", "low", "medium", "high"}
@@ -28,7 +29,14 @@ _RECENCY_TEXTS = {
     "high": "not recent",
     "very high": "least recent",
 }
-_MAX_RECENCY_SCORE = 10  # smaller values may be scores, for which a high value means recent
+# For a column without positive values, in which the lowest values are the largest amounts.
+_NEGATIVE_DEGREES = {
+    "very low": "very large negative",
+    "low": "large negative",
+    "medium": "medium negative",
+    "high": "small negative",
+    "very high": "very small negative",
+}
 _NO_TRAIT_DESCRIPTION = "close to the overall average"
 
 
@@ -93,46 +101,73 @@ def _select_strongest(traits: list[Trait], max_count: int) -> list[Trait]:
 
 
 def _find_numeric_traits(column: NumericStatistics, min_z_score: float) -> dict[int, Trait]:
-    effects = column.effect_sizes
+    """Return "no X" where every value is 0, or else a degree such as "high X", or else a share."""
+    name = format_column_name(column.name)
+    bins = column.bins
+    traits = {}
+    if bins is not None:
+        for cluster, (start, stop, effect) in _find_level_ranges(bins, min_z_score, column.is_code).items():
+            condition = bins.levels[start]
+            if stop - start > 1:
+                condition += f" to {bins.levels[stop - 1].removeprefix('=')}"
+            share = _format_share(bins.shares[cluster, start:stop].sum())
+            traits[cluster] = Trait(column.name, f"{share} {name}{condition}", "", effect)
+    strengths = np.maximum(np.abs(column.effect_sizes), _MIN_STRENGTH)
     is_significant = np.abs(column.z_scores) >= min_z_score
+    if not column.is_code:
+        for cluster, degree in _find_degrees(column, is_significant, allows_medium=min_z_score == 0).items():
+            text = _format_degree(column, cluster, degree)
+            traits[cluster] = Trait(
+                column.name, text, format_number(column.medians[cluster]), strengths[cluster]
+            )
+    if bins is not None and "=0" in bins.levels and not _RECENCY_COLUMN.fullmatch(column.name):
+        zero_shares = bins.shares[:, bins.levels.index("=0")]
+        is_all_zero = (zero_shares[:-1] == 1) & (zero_shares[-1] < 1)
+        for cluster in np.flatnonzero(is_all_zero & is_significant).tolist():
+            traits[cluster] = Trait(column.name, f"no {name}", "", strengths[cluster])
+    return traits
+
+
+def _find_degrees(
+    column: NumericStatistics, is_significant: np.ndarray, allows_medium: bool
+) -> dict[int, str]:
+    effects = column.effect_sizes
     degrees: dict[int, str] = {}
-    for sign, word in ((1, "high"), (-1, "low")):
-        clusters = np.flatnonzero(is_significant & (sign * effects >= _MIN_NUMERIC_EFFECT))
+    for sign, word, others_beyond in ((1, "high", column.others_below), (-1, "low", column.others_above)):
+        is_shifted = (sign * effects >= _MIN_NUMERIC_EFFECT) & (others_beyond[:, MEDIAN_INDEX] > 0.5)
+        clusters = np.flatnonzero(is_significant & is_shifted)
         degrees |= dict.fromkeys(clusters.tolist(), word)
         if len(clusters) > 1:  # "very" separates the most extreme cluster from the others on its side
             ranked = clusters[np.argsort(-sign * column.medians[clusters], kind="stable")]
             is_unique = column.medians[ranked[0]] != column.medians[ranked[1]]
             if is_unique and sign * effects[ranked[0]] >= _MIN_EXTREME_EFFECT:
                 degrees[int(ranked[0])] = f"very {word}"
-    if min_z_score == 0:
-        is_narrow = column.rank_variance_ratios < _MAX_MEDIUM_RANK_VARIANCE
-        is_medium = is_narrow & (np.abs(effects) < _MIN_NUMERIC_EFFECT)
+    if allows_medium:
+        outer_shares = np.minimum(column.others_below[:, 0], column.others_above[:, -1])
+        is_medium = (outer_shares >= _MIN_MEDIUM_OUTER_SHARE) & (np.abs(effects) < _MIN_NUMERIC_EFFECT)
         degrees |= dict.fromkeys(np.flatnonzero(is_medium).tolist(), "medium")
-    return {
-        cluster: Trait(
-            column.name,
-            _format_degree(column, degree),
-            format_number(column.medians[cluster]),
-            max(abs(float(effects[cluster])), _MEDIUM_STRENGTH),
-        )
-        for cluster, degree in degrees.items()
-    }
+    if column.quantiles[-1, -1] <= 0:  # among negative amounts, a median of 0 is no "small negative" one
+        degrees = {cluster: degree for cluster, degree in degrees.items() if column.medians[cluster] != 0}
+    return degrees
 
 
-def _format_degree(column: NumericStatistics, degree: str) -> str:
-    # "Low recency" reads as its opposite: a short time since the last event.
-    is_elapsed_time = _RECENCY_COLUMN.fullmatch(column.name) and column.quantiles[-1, -1] > _MAX_RECENCY_SCORE
-    return _RECENCY_TEXTS[degree] if is_elapsed_time else f"{degree} {format_column_name(column.name)}"
+def _format_degree(column: NumericStatistics, cluster: int, degree: str) -> str:
+    if _RECENCY_COLUMN.fullmatch(column.name):  # "low recency" would read as its opposite
+        return _RECENCY_TEXTS[degree]
+    name = format_column_name(column.name)
+    if column.quantiles[-1, -1] <= 0 and column.medians[cluster] < 0:
+        return f"{_NEGATIVE_DEGREES[degree]} {name}"
+    if degree.endswith("low") and column.quantiles[cluster, -1] < 0:
+        return f"negative {name}"
+    return f"{degree} {name}"
 
 
 def _find_categorical_traits(
     column: CategoricalStatistics, min_z_score: float, level_counts: Counter[str]
 ) -> dict[int, Trait]:
     traits = {}
-    effects = np.where(column.z_scores >= min_z_score, column.effect_sizes, 0)
-    for cluster in np.flatnonzero(effects.max(axis=1) >= _MIN_SHARE_DIFFERENCE).tolist():
-        level_index = effects[cluster].argmax()
-        level = column.levels[level_index]
+    for cluster, (index, _, effect) in _find_level_ranges(column, min_z_score, is_ordered=False).items():
+        level = column.levels[index]
         is_standalone = (
             len(level) >= _MIN_STANDALONE_LEVEL_LENGTH
             and level[0].isalpha()
@@ -140,6 +175,42 @@ def _find_categorical_traits(
             and level_counts[level.casefold()] == 1
         )
         subject = level if is_standalone else f"{format_column_name(column.name)}={level}"
-        text = f"{column.shares[cluster, level_index]:.0%} {subject}"
-        traits[cluster] = Trait(column.name, text, "", float(effects[cluster, level_index]))
+        traits[cluster] = Trait(
+            column.name, f"{_format_share(column.shares[cluster, index])} {subject}", "", effect
+        )
     return traits
+
+
+def _find_level_ranges(
+    column: CategoricalStatistics, min_z_score: float, is_ordered: bool
+) -> dict[int, tuple[int, int, float]]:
+    """Return each cluster's most over-represented level, or range of levels if `is_ordered`.
+
+    A result holds the start and stop index of the levels, and their share inside minus their share outside.
+    """
+    level_count = len(column.levels)
+    starts, stops = np.arange(level_count), np.arange(1, level_count + 1)
+    if is_ordered:
+        starts, stops = np.triu_indices(level_count + 1, 1)
+        order = np.argsort(stops - starts, kind="stable")  # of equal ranges, the narrowest comes first
+        starts, stops = starts[order], stops[order]
+
+    def sum_ranges(values: np.ndarray) -> np.ndarray:
+        sums = np.cumulative_sum(values, axis=-1, include_initial=True)
+        return (sums[..., stops] - sums[..., starts]).round(_SHARE_DECIMALS)
+
+    effects = sum_ranges(column.effect_sizes)
+    overall_shares = sum_ranges(column.shares[-1])
+    with np.errstate(invalid="ignore"):  # an empty cluster has no variance
+        variances = overall_shares * (1 - overall_shares) * column.variance_factors[:, None]
+        effects[effects**2 < min_z_score**2 * variances] = 0
+    return {
+        cluster: (starts[index], stops[index], float(effects[cluster, index]))
+        for cluster, index in enumerate(effects.argmax(axis=1))
+        if effects[cluster, index] >= _MIN_SHARE_DIFFERENCE
+    }
+
+
+def _format_share(share: float) -> str:
+    """Return a whole percentage, which is 100% only if `share` is."""
+    return f"{min(share, 0.99) if round(share, _SHARE_DECIMALS) < 1 else 1:.0%}"

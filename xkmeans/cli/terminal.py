@@ -91,10 +91,11 @@ def print_table(
 
 
 def print_summary(summary: "Summary", output_directory: Path | None) -> None:
-    """Print the clusters, then how far to trust them, then the method."""
+    """Print the features, then the clusters, then how far to trust them, then the method."""
     from ..report import formatting, tables
 
     print_line(formatting.format_headline(summary), "bold")
+    _print_fields(formatting.format_input_fields(summary, _MAX_LISTED_NAMES))
     if summary["clusters"]:
         _print_clusters(summary)
     _print_fields(formatting.format_finding_fields(summary, _MAX_LISTED_NAMES))

@@ -8,15 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from ..analysis import Sweep
-from ..analysis.inputs import (
-    Model,
-    get_clustering,
-    get_feature_matrix,
-    get_labels,
-    get_row_weights,
-    preprocess_data,
-    select_rows,
-)
+from ..analysis.inputs import Model, get_labels, prepare_inputs, select_rows
 from ..analysis.sampling import sample_weighted_rows
 from ..analysis.silhouette import MAX_SILHOUETTE_ROWS, compute_silhouettes
 from ..analysis.stability import STABLE_THRESHOLD, UNSTABLE_THRESHOLD
@@ -104,14 +96,10 @@ def silhouettes(
     data: object, model: Model, ax: Axes | None = None, *, sample_weight: ArrayLike | None = None
 ) -> Axes:
     """Plot each row's silhouette, sorted within its cluster. Large data is sampled."""
-    model = get_clustering(model)
-    data = preprocess_data(data, model)
-    matrix = get_feature_matrix(data)
+    data, model, matrix, weights = prepare_inputs(data, model, sample_weight)
     row_count = matrix.shape[0]
     k = model.centers.shape[0]
-    sample = sample_weighted_rows(
-        row_count, MAX_SILHOUETTE_ROWS, get_row_weights(data, matrix, sample_weight)
-    )
+    sample = sample_weighted_rows(row_count, MAX_SILHOUETTE_ROWS, weights)
     labels = get_labels(matrix, model)[sample.indices]
     values = compute_silhouettes(select_rows(matrix, sample.indices), [labels], model, sample.weights)[0]
     weights = np.ones(len(labels)) if sample.weights is None else sample.weights

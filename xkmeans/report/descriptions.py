@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import analysis
 from ..analysis.inputs import compute_assignment, get_feature_matrix
-from ..analysis.stability import MAX_SAMPLE_ROWS, MAX_STABILITY_K
+from ..analysis.stability import MAX_STABILITY_K, MIN_SAMPLED_STABILITY
 from ..analysis.topics import MAX_TOPICS
 from ..api.model_input import get_model_columns
 from ..api.result import Clustering
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 ClusterKind: TypeAlias = Literal["segments", "tags", "topics"]
 
 MAX_READABLE_DIMENSIONS = 30  # more unnamed columns are the coordinates of a vector, not measurements
+_MIN_STREAMED_ROWS = 6000
 _MAX_STREAMED_ROWS = 20_000  # as many as a scatter plot draws
 _MAX_STREAMED_VALUES = 2_000_000  # bounds the sample of wide rows, of which the analysis makes float64 copies
 _MAX_DESCRIBED_SEGMENTS = 300  # bounds summary.json and the page, since each has up to 40 medians
@@ -77,8 +78,11 @@ class ClusterDescriber:
     def segments(self) -> analysis.SegmentSummary | None:
         if self.kind != "segments":
             return None
-        assignment = None if self.data.is_streamed else self.statistics.get_sampled_assignment()
-        return analysis.describe_segments(self.rows, self.model, assignment=assignment)
+        if self.data.is_streamed:
+            return analysis.describe_segments(self.rows, self.model, sizes=self.statistics.sizes)
+        return analysis.describe_segments(
+            self.rows, self.model, assignment=self.statistics.get_sampled_assignment()
+        )
 
     @cached_property
     def topics(self) -> list[analysis.Topic]:
@@ -98,19 +102,24 @@ class ClusterDescriber:
                 topic,
                 spread=self._get_spread(topic.cluster),
                 central_rows=[],
-                central_names=self._get_typical_names(topic.cluster),
+                central_names=self.get_typical_names(topic.cluster),
             )
             for topic in topics
         ]
 
-    def compute_stability(self) -> list[float] | None:
-        """None above `MAX_STABILITY_K`, or with fewer rows in memory than clusters."""
+    def compute_stability(self) -> list[float | None] | None:
+        """Return each cluster's stability, or None for one that is undetermined.
+
+        The whole result is None above `MAX_STABILITY_K`, or with fewer rows in memory than clusters.
+        """
         if self.k > MAX_STABILITY_K:
             return None
         weights = getattr(self.rows, "weights", None)
         if (self.loaded_row_count if weights is None else np.count_nonzero(weights)) < self.k:
             return None
-        return analysis.compute_stability(self.rows, self.model)
+        min_value = MIN_SAMPLED_STABILITY if self.loaded_row_count < self.statistics.sizes.sum() else 0
+        stability = analysis.compute_stability(self.rows, self.model)
+        return [value if value >= min_value else None for value in stability]
 
     def build_drift_baseline(self) -> analysis.DriftBaseline:
         assignment = self.statistics.get_sampled_assignment()
@@ -135,13 +144,13 @@ class ClusterDescriber:
                 "share": float(shares[cluster]),
                 "description": "" if statistics.sizes[cluster] else "empty",
                 "spread": self._get_spread(cluster),
-                "typical": self._get_typical_names(cluster),
+                "typical": self.get_typical_names(cluster),
             }
             for cluster in range(self.described_count)
         ]
         if self.segments is not None:
             for entry, segment in zip(clusters, self.segments.segments, strict=False):
-                if segment.size:  # a sample of streamed rows may miss a cluster
+                if segment.share:  # a sample of streamed rows may miss a cluster
                     entry["description"] = segment.description
                 entry |= {"medians": segment.medians, "level_shares": segment.level_shares}
             return clusters
@@ -169,12 +178,12 @@ class ClusterDescriber:
         weight = self.statistics.weights[cluster]
         return float(self.statistics.distance_sums[cluster] / weight) if weight else None
 
-    def _get_typical_names(self, cluster: int) -> list[str]:
+    def get_typical_names(self, cluster: int) -> list[str]:
         central_rows = self.statistics.central_rows
         assert central_rows is not None
         return list(dict.fromkeys(central_rows.get_names(cluster)))[:_TYPICAL_ROW_COUNT]
 
 
 def load_analysis_rows(data: PipelineInput, model: Clustering) -> "Dataset | np.ndarray":
-    max_rows = np.clip(_MAX_STREAMED_VALUES // len(data.columns), MAX_SAMPLE_ROWS, _MAX_STREAMED_ROWS)
+    max_rows = np.clip(_MAX_STREAMED_VALUES // len(data.columns), _MIN_STREAMED_ROWS, _MAX_STREAMED_ROWS)
     return data.load_analysis_rows(model.metric, int(max_rows))

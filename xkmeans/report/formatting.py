@@ -30,10 +30,11 @@ def format_headline(summary: Summary) -> str:
 
 def format_finding_fields(summary: Summary, max_names: int) -> list[Field]:
     """What a reader needs in order to trust a fit's clusters. Each field lists at most `max_names` names."""
-    fields = [("Note", note) for note in summary["notes"]]
+    notes = [("Note", note) for note in summary["notes"]]
     sizes = summary["sizes"]
     if sizes is None:
-        return fields
+        return notes
+    fields = []
     if summary["k"] >= _MIN_K_FOR_SIZE_RANGE and min(sizes) < max(sizes):
         text = f"From {min(sizes):,} to {max(sizes):,} rows; the median is {median(sizes):,.0f}."
         fields.append(("Sizes", text))
@@ -44,12 +45,24 @@ def format_finding_fields(summary: Summary, max_names: int) -> list[Field]:
         fields.append(("Choice of k", prefix + sweep["reason"]))
     if "label" in summary:
         fields += _format_label_fields(summary, max_names // 2)  # each name comes with a share
-    return fields
+    return fields + notes
+
+
+def format_input_fields(summary: Summary, max_names: int) -> list[Field]:
+    """Return the features and the left-out columns. Each field lists at most `max_names` of them."""
+    return _format_tag_fields(summary) if "tags" in summary else _format_feature_fields(summary, max_names)
 
 
 def format_method_fields(summary: Summary, max_names: int) -> list[Field]:
-    """How the clusters were computed. Each field lists at most `max_names` columns."""
-    fields = _format_tag_fields(summary) if "tags" in summary else _format_feature_fields(summary, max_names)
+    """Return how the clusters were computed. Each field lists at most `max_names` columns."""
+    fields = []
+    if "log" in summary:
+        text = f"Taken of {format_list(summary['log'], max_names)}; results are in the original units."
+        fields.append(("Logarithm", text))
+    if "weight" in summary:
+        fields.append(("Weights", f"From the column {summary['weight']}. Shares and medians are weighted."))
+    if "tags" not in summary:
+        fields += _format_missing_value_fields(summary, max_names)
     name_column = summary["name"]
     is_name_given = "the name" in summary.get("left_out", {}).values()
     if name_column is not None and summary["clusters"] and not (is_name_given or is_id_name(name_column)):
@@ -79,7 +92,9 @@ def format_prediction_fields(summary: Summary) -> list[Field]:
     return fields + _format_missing_value_fields(summary, _MAX_PREDICTION_NAMES)
 
 
-def classify_stability(value: float) -> str:
+def classify_stability(value: float | None) -> str:
+    if value is None:
+        return "undetermined"
     value = round(value, 2)  # as it is shown
     if value >= STABLE_THRESHOLD:
         return "stable"
@@ -107,14 +122,18 @@ def _format_stability(summary: Summary) -> str:
     sentences = [
         f"{stable_count} of {summary['k']} clusters {verb} back reliably when the rows are resampled."
     ]
-    for category in ("uncertain", "unstable"):
+    if not stable_count and clusters["undetermined"]:
+        sentences = []
+    for category in ("uncertain", "unstable", "undetermined"):
         members = clusters[category]
         if len(members) > _MAX_LISTED_CLUSTERS:
-            sentences.append(f"Another {len(members)} are {category}.")
+            sentences.append(f"{'Another ' * bool(sentences)}{len(members)} are {category}.")
         elif len(members) > 1:
             sentences.append(f"Clusters {format_list(members)} are {category}.")
         elif members:
             sentences.append(f"Cluster {members[0]} is {category}.")
+    if clusters["undetermined"]:
+        sentences[-1] = sentences[-1].removesuffix(".") + ": a reliable figure would take too many refits."
     return " ".join(sentences)
 
 
@@ -171,18 +190,13 @@ def _format_feature_fields(summary: Summary, max_names: int) -> list[Field]:
         categories = f"{format_list(summary['categorical'], max_names)} (categories)"
         text = f"{text}; {categories}" if text else categories
     fields = [("Features", text)]
-    if "log" in summary:
-        text = f"Taken of {format_list(summary['log'], max_names)}; results are in the original units."
-        fields.append(("Logarithm", text))
-    if "weight" in summary:
-        fields.append(("Weights", f"From the column {summary['weight']}. Shares and medians are weighted."))
     names_by_reason = defaultdict(list)
     for name, reason in summary.get("left_out", {}).items():
         names_by_reason[reason].append(f"column {name}" if name.isdecimal() else name)
     if names_by_reason:
         groups = [f"{format_list(names, max_names)} ({reason})" for reason, names in names_by_reason.items()]
         fields.append(("Left out", "; ".join(groups)))
-    return fields + _format_missing_value_fields(summary, max_names)
+    return fields
 
 
 def _format_missing_value_fields(summary: Summary, max_names: int) -> list[Field]:

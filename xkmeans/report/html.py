@@ -59,6 +59,7 @@ def write_page(run: Run, figure_paths: Sequence[Path], path: Path) -> None:
         has_id_names=is_id_name(summary["name"] or ""),
         has_few_clusters=run.k <= _MAX_FEW_CLUSTERS,
         headline=formatting.format_headline(summary),
+        input_fields=formatting.format_input_fields(summary, _MAX_LISTED_NAMES),
         finding_fields=formatting.format_finding_fields(summary, _MAX_LISTED_NAMES // 3),
         method_fields=formatting.format_method_fields(summary, _MAX_LISTED_NAMES),
         unfolded_count=run.k if run.k <= _MAX_UNFOLDED_CLUSTERS else _UNFOLDED_CLUSTERS_OF_MANY,

@@ -15,6 +15,7 @@ from ..io.shards import Shards
 from ..pipeline.inputs import Assignment, PipelineInput, TableInput
 from ..pipeline.shards import ShardInput, StreamingConfig
 from ..utils.caching import cached_property
+from ..utils.text import format_list
 from .descriptions import MAX_READABLE_DIMENSIONS, ClusterDescriber, load_analysis_rows
 from .statistics import LabelStatistics, compute_label_statistics
 
@@ -146,8 +147,15 @@ class Run:
                 "level_shares": segments.overall.level_shares,
                 "sample_size": segments.sample_size,
             }
-            if not self.input.is_streamed:  # the notes give row counts
-                entries["notes"] += segments.notes
+            entries["outlier_clusters"] = segments.outlier_clusters
+            names = [
+                name
+                for cluster in segments.outlier_clusters
+                for name in self.describer.get_typical_names(cluster)
+            ]
+            entries["notes"] += [
+                f"{note.removesuffix('.')}: {format_list(names)}." for note in segments.notes
+            ]
         return entries
 
     def _compare_with_label(self) -> Summary:

@@ -74,7 +74,9 @@ def build_cluster_table(summary: Summary, max_rows: int, show_label: bool, show_
         "Share": [format_share(cluster["share"]) for cluster in clusters],
     }
     if summary["stability"] is not None:
-        columns["Stability"] = [f"{value:.2f}" for value in summary["stability"][:max_rows]]
+        columns["Stability"] = [
+            "?" if value is None else f"{value:.2f}" for value in summary["stability"][:max_rows]
+        ]
     has_descriptions = any(cluster["description"] for cluster in clusters if cluster["size"])
     if not has_descriptions:
         columns["Spread"] = [format_number(cluster["spread"]) for cluster in clusters]
@@ -103,7 +105,8 @@ def build_median_table(summary: Summary) -> TextTable:
     segments = [*summary["clusters"], summary["overall"]]
     cells = [[str(segment.get("cluster", "all rows")) for segment in segments]]
     for name in columns:
-        if name in summary["overall"]["medians"]:
+        level_count = len(summary["overall"]["level_shares"].get(name, ()))
+        if name in summary["overall"]["medians"] and level_count != 2:  # a flag is shown by its share
             cells.append(format_number_column([segment["medians"][name] for segment in segments]))
         else:
             cells.append([_format_top_level(segment["level_shares"][name]) for segment in segments])
