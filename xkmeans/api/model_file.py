@@ -2,6 +2,7 @@
 
 Version 2 is extended by optional header keys and optional arrays: a reader gives an absent one its default.
 Version 1 is version 2 without `feature_names` and without the later keys of the preprocessors' states.
+Version 3 adds `quantizer`. Only quantizers are written in it, which an earlier release would misread.
 """
 
 from __future__ import annotations
@@ -24,7 +25,8 @@ from ..metrics import METRICS
 from ..utils.atomic import replace_atomically
 from .result import Clustering
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+_CLUSTERING_VERSION = 2
 
 _SCALAR_FIELDS = ("inertia", "n_iter", "converged")  # for a batch, one value for each item
 _TEXT_FIELDS = ("backend", "kernels", "metric")
@@ -36,6 +38,7 @@ _PREPROCESSOR_CLASSES = {
     "vectors": ("xkmeans.io.tables", "VectorPreprocessor"),
     "tags": ("xkmeans.io.tags", "TagPreprocessor"),
 }
+_QUANTIZER_CLASSES = {"product": "ProductQuantizer", "residual": "ResidualQuantizer"}
 _CORRUPTION_ERRORS = (
     zipfile.BadZipFile,
     zlib.error,
@@ -48,12 +51,15 @@ _CORRUPTION_ERRORS = (
 )
 
 
-def write_model(model: Clustering, path: PathLike) -> None:
+def write_model(model: Clustering, path: PathLike, quantizer: dict[str, Any] | None = None) -> None:
+    """`quantizer` is the state of a quantizer whose codebooks are the batch `model`."""
     check_no_input_overwrite(model.input_paths, [Path(path)])
     arrays = {
         name: to_host(array) for name in _OPTIONAL_ARRAYS if (array := getattr(model, name)) is not None
     }
-    header: dict[str, Any] = {"format": "xkmeans", "version": FORMAT_VERSION, "written_by": __version__}
+    header: dict[str, Any] = {"format": "xkmeans", "version": _CLUSTERING_VERSION, "written_by": __version__}
+    if quantizer is not None:
+        header |= {"version": FORMAT_VERSION, "quantizer": quantizer}
     header |= {name: getattr(model, name) for name in _TEXT_FIELDS}
     for name in _SCALAR_FIELDS:
         value = getattr(model, name)
@@ -76,7 +82,7 @@ def write_model(model: Clustering, path: PathLike) -> None:
         np.savez(file, **members)
 
 
-def load(path: PathLike) -> Clustering:
+def load(path: PathLike) -> Clustering | Any:
     """Open a saved model.
 
     Parameters
@@ -86,7 +92,7 @@ def load(path: PathLike) -> Clustering:
 
     Returns
     -------
-    Clustering
+    Clustering, ProductQuantizer or ResidualQuantizer
         With NumPy arrays. If it was fitted on a table or on tag sets, its methods take raw rows.
 
     Examples
@@ -104,7 +110,8 @@ def load(path: PathLike) -> Clustering:
             if header["format"] != "xkmeans":
                 raise ValueError(f"its format is {header['format']!r}")
             if header["version"] <= FORMAT_VERSION:
-                return _read_model(archive, header, file_size)
+                model = _read_model(archive, header, file_size)
+                return _make_quantizer(model, header["quantizer"]) if "quantizer" in header else model
         except _CORRUPTION_ERRORS as error:
             raise ValueError(f"{os.fspath(path)} is damaged, or is not an xkmeans model: {error}") from error
     raise ValueError(
@@ -158,6 +165,11 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any], file_size: int
             preparation["state"]
         )
     return Clustering(centers=centers, notes=tuple(header["notes"]), **fields)
+
+
+def _make_quantizer(model: Clustering, state: dict[str, Any]) -> Any:
+    quantizer_class = getattr(import_module("xkmeans"), _QUANTIZER_CLASSES[state["kind"]])
+    return quantizer_class._from_saved(model.centers, state)
 
 
 def _read_array(archive: zipfile.ZipFile, name: str, file_size: int) -> np.ndarray:

@@ -119,10 +119,13 @@ def run_predict(
 
 def _load_model(path: Path, metric: str | None) -> "Clustering":
     from ..api.model_file import load, load_centers
+    from ..api.result import Clustering
 
     if path.suffix.lower() == ".npy":
         return load_centers(path, metric or "euclidean")
     model = load(path)
+    if not isinstance(model, Clustering):
+        raise ValueError(f"{path} holds a quantiser; use xkmeans.load in Python.")
     if metric not in (None, model.metric):
         raise ValueError(f"{path} was fitted with metric={model.metric!r}; got --metric {metric}.")
     return model
