@@ -1,8 +1,9 @@
 """Compare cluster labels with known categories."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from math import lgamma
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -23,6 +24,24 @@ _TAIL_TOLERANCE = 1e-12  # relative size of the last term summed in a hypergeome
 
 @dataclass(frozen=True)
 class Agreement:
+    """The result of `agreement`. Each score is 1 if the clusters equal the categories.
+
+    Attributes
+    ----------
+    purity : float
+        The share of rows that are in their cluster's most frequent category.
+    nmi : float
+        The mutual information, normalised by the arithmetic mean of the two entropies.
+    ari : float
+        The adjusted Rand index, which is about 0 for random labels.
+
+    Examples
+    --------
+    >>> from xkmeans import agreement
+    >>> agreement([0, 0, 0, 1], ["tea", "tea", "wine", "wine"]).purity
+    0.75
+    """
+
     purity: float
     nmi: float
     ari: float
@@ -45,10 +64,27 @@ class _EncodedPairs(NamedTuple):
 def agreement(
     labels: ArrayLike | Model, categories: Iterable[Hashable], counts: ArrayLike | None = None
 ) -> Agreement:
-    """Compute purity, normalized mutual information (arithmetic mean) and the adjusted Rand index.
+    """Score how well clusters match known categories.
 
-    `labels` is an array of cluster labels, or a fitted model. `counts[i]`, 1 by default, is the number of
-    rows with the pair `(labels[i], categories[i])`.
+    Parameters
+    ----------
+    labels : array (n,), Clustering or KMeans
+        The cluster of each row, or a fitted model. Rows with the label −1 are ignored.
+    categories : iterable of n values
+        The known category of each row. Rows with a missing category are ignored.
+    counts : array (n,), default=None
+        The number of rows that each pair of a label and a category stands for. None means 1.
+
+    Returns
+    -------
+    Agreement
+        The purity, the normalised mutual information and the adjusted Rand index.
+
+    Examples
+    --------
+    >>> from xkmeans import agreement
+    >>> agreement([0, 0, 1, 1], ["tea", "tea", "wine", "wine"]).ari
+    1.0
     """
     pairs = _encode_pairs(labels, categories, counts)
     row_count = int(pairs.counts.sum())
@@ -76,15 +112,31 @@ def agreement(
 
 def profile(
     labels: ArrayLike | Model, categories: Iterable[Hashable], counts: ArrayLike | None = None
-) -> "pd.DataFrame":
-    """Return a data frame with one row for each cluster and category.
+) -> pd.DataFrame:
+    """Compare each cluster with each category.
 
-    The arguments are those of `agreement`. Rows with no category or label −1 are ignored.
+    Parameters
+    ----------
+    labels : array (n,), Clustering or KMeans
+        The cluster of each row, or a fitted model. Rows with the label −1 are ignored.
+    categories : iterable of n values
+        The known category of each row. Rows with a missing category are ignored.
+    counts : array (n,), default=None
+        The number of rows that each pair of a label and a category stands for. None means 1.
 
-    `share` is the category's share of the cluster, and `lift` is `share / overall_share − 1`. `p_value` is
-    from a two-sided exact test, adjusted for the number of pairs (Benjamini–Hochberg), and
-    `could_be_chance` is true where it exceeds 0.05. `strength` is `count × ln(1 + lift)`, the sort key
-    within each cluster.
+    Returns
+    -------
+    DataFrame
+        One row for each pair of `cluster` and `category`, with its `count`. `share` is the category's share
+        of the cluster, and `lift` is `share / overall_share − 1`. `p_value` is from a two-sided exact test,
+        adjusted for the number of pairs (Benjamini–Hochberg), and `could_be_chance` is true where it exceeds
+        0.05. `strength` is `count × ln(1 + lift)`, the sort key within each cluster.
+
+    Examples
+    --------
+    >>> from xkmeans import profile
+    >>> profile([0, 0, 1, 1], ["tea", "tea", "wine", "wine"]).lift.tolist()
+    [1.0, -1.0, 1.0, -1.0]
     """
     import pandas as pd
 
@@ -121,7 +173,7 @@ def profile(
     return frame.sort_values(["cluster", "strength"], ascending=[True, False], ignore_index=True)
 
 
-def select_significant_lifts(profile_frame: "pd.DataFrame") -> "pd.DataFrame":
+def select_significant_lifts(profile_frame: pd.DataFrame) -> pd.DataFrame:
     """Return the positive, significant lifts with sufficient support, by descending strength."""
     is_significant = ~profile_frame.could_be_chance & (profile_frame.lift > 0)
     has_support = profile_frame["count"] >= _MIN_LIFT_SUPPORT
@@ -163,9 +215,9 @@ def _count_pairs(counts: np.ndarray) -> float:
 
 
 def _compute_log_binomials(totals: np.ndarray, selections: np.ndarray) -> np.ndarray:
-    values, inverse = np.unique([totals, selections, totals - selections], return_inverse=True)
-    log_factorials = np.array([lgamma(value + 1) for value in values])[inverse]
-    return log_factorials[0] - log_factorials[1] - log_factorials[2]
+    from scipy.special import gammaln
+
+    return gammaln(totals + 1) - gammaln(selections + 1) - gammaln(totals - selections + 1)
 
 
 def _compute_p_values(

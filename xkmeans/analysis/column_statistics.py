@@ -1,6 +1,6 @@
 """Weighted statistics of one column for each cluster: quantiles, level shares and effect sizes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -53,8 +53,11 @@ class NumericStatistics:
         return self.quantiles[:, MEDIAN_INDEX]
 
     @property
-    def is_flag(self) -> bool:
-        return self.bins is not None and self.is_code and len(self.bins.levels) == 2
+    def code_shares(self) -> CategoricalStatistics | None:
+        """The column as a category whose levels are its values, or None unless `is_code`."""
+        if self.bins is None or not self.is_code:
+            return None
+        return replace(self.bins, levels=[level.removeprefix("=") for level in self.bins.levels])
 
 
 ColumnStatistics = NumericStatistics | CategoricalStatistics

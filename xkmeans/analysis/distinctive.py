@@ -1,5 +1,7 @@
 """The tags or words that distinguish each cluster, and the rows nearest its center."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -18,13 +20,34 @@ _SHARE_SMOOTHING = 0.01
 _MAX_SHARE_RATIO = 15
 
 
-def distinctive_tags(items: object, model: Model, most: int = 8) -> "pd.DataFrame":
-    """Return a data frame with at most `most` tags for each cluster, the most distinctive first.
+def distinctive_tags(items: object, model: Model, most: int = 8) -> pd.DataFrame:
+    """Find the tags that set each cluster apart.
 
-    `column` is the tag's column index in the matrix. `share` and `share_elsewhere` are the shares of items
-    with the tag inside and outside the cluster. Tags rank by
-    `(share − share_elsewhere) × ln(share / share_elsewhere)`, which requires a tag to be both frequent
-    inside and rarer outside.
+    Tags rank by `(share − share_elsewhere) × ln(share / share_elsewhere)`, which requires a tag to be both
+    frequent inside the cluster and rarer outside it.
+
+    Parameters
+    ----------
+    items : TagSet, sparse matrix or lists of tags
+        The tagged items.
+    model : Clustering or KMeans
+        The fitted model.
+    most : int, default=8
+        The maximum number of tags for each cluster.
+
+    Returns
+    -------
+    DataFrame
+        One row for each `cluster` and `tag`, the most distinctive first. `column` is the tag's index in the
+        matrix. `share` and `share_elsewhere` are the shares of items with the tag inside and outside the
+        cluster.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, read_tags
+    >>> items = read_tags([["pet", "purrs"]] * 3 + [["pet", "barks"]] * 2)
+    >>> analysis.distinctive_tags(items, kmeans(items, 2, random_state=0)).tag.tolist()
+    ['purrs', 'barks']
     """
     model = get_clustering(model)
     matrix = get_feature_matrix(items, model)
@@ -39,7 +62,7 @@ def rank_terms(
     term_names: Sequence[str | int],
     max_terms: int,
     min_count: int = 1,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Rank the columns of a row-by-term `matrix` for each cluster, as `distinctive_tags` describes."""
     import pandas as pd
     import scipy.sparse
@@ -76,7 +99,29 @@ def rank_terms(
 def find_central_rows(
     labels: np.ndarray, distances: np.ndarray, k: int, max_rows: int = 5
 ) -> list[np.ndarray]:
-    """Return, for each cluster, the indices of the rows nearest its center, by ascending distance."""
+    """Find the rows nearest each centre.
+
+    Parameters
+    ----------
+    labels, distances : array (n,)
+        The result of `model.nearest`.
+    k : int
+        The number of clusters.
+    max_rows : int, default=5
+        The maximum number of rows for each cluster.
+
+    Returns
+    -------
+    list of arrays
+        The row indices of each cluster, by ascending distance.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from xkmeans import analysis
+    >>> analysis.find_central_rows(np.array([0, 0, 1]), np.array([0.9, 0.2, 0.5]), 2)
+    [array([1, 0]), array([2])]
+    """
     central_rows = []
     for members in split_by_label(labels, k):
         if len(members) > max_rows:

@@ -18,7 +18,7 @@ from .inputs import (
     preprocess_data,
     select_clustered_rows,
 )
-from .sampling import sample_indices
+from .sampling import limit_sample_rows, sample_indices
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,8 +29,6 @@ _RANGE_QUANTILES = (0.05, 0.95)  # the middle 90% that the notes quote
 _FAR_QUANTILE = 0.99  # of the fitted rows' distances to their centers
 _MAX_LEVELS = 30  # rarer levels are pooled with unseen ones
 _MAX_SAMPLE_ROWS = 20_000  # gives shares a standard error under 0.4 percentage points
-_MIN_SAMPLE_ROWS = 2000
-_MAX_SAMPLE_VALUES = 2_000_000
 # A share has shifted if the change is both significant and large enough to matter.
 _FALSE_POSITIVE_RATE = 0.005  # for each of: the columns, the cluster shares, the far rows
 _MIN_EFFECT_SIZE = 0.2  # Cohen's h, conventionally "small": from 50% to 60%, or from 1% to 4%
@@ -53,24 +51,74 @@ class CategoricalBaseline(TypedDict):
 
 
 class DriftBaseline(TypedDict):
-    """A summary of the fitted rows that holds only JSON values. Every share is of rows, without weights."""
+    """A summary of the fitted rows that holds only JSON values. Every share is of rows, without weights.
+
+    Attributes
+    ----------
+    row_count : int
+        The number of rows behind the cluster shares and the far distance.
+    cluster_shares : list of float
+        Each cluster's share of the rows.
+    far_distance, far_share : float
+        The 99th percentile of a row's distance to its centre, and the share of rows beyond it.
+    sample_size : int
+        The number of rows behind the column summaries.
+    numeric_columns, categorical_columns : dict
+        The quantiles or level shares of each feature, and its share of blanks.
+    descriptions : list of str
+        The description of each cluster. Only a model that was saved with its run has this key.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from xkmeans import analysis, kmeans
+    >>> X = np.random.default_rng(0).normal(size=(500, 2))
+    >>> model = kmeans(X, 3, random_state=0)
+    >>> baseline = analysis.build_drift_baseline(X, model)
+    >>> baseline["row_count"]
+    500
+    """
 
     row_count: int
     cluster_shares: list[float]
     far_distance: float
     far_share: float
-    sample_size: int  # the number of rows behind the column summaries
+    sample_size: int
     numeric_columns: dict[str, NumericBaseline]
     categorical_columns: dict[str, CategoricalBaseline]
-    descriptions: NotRequired[list[str]]  # of the clusters; only a model saved with its report has them
+    descriptions: NotRequired[list[str]]
 
 
 @dataclass(frozen=True)
 class Drift:
-    """The comparison of new rows with a baseline. `notes` has a sentence for each finding."""
+    """The result of `compute_drift`.
 
-    columns: list[str]  # those that shifted, the largest shift first
-    clusters: list[int]  # those whose share changed
+    Attributes
+    ----------
+    columns : list of str
+        The columns that shifted, the largest shift first.
+    clusters : list of int
+        The clusters whose share changed.
+    shares_then, shares_now : list of float
+        Each cluster's share of the fitted rows and of the new rows.
+    far_share_then, far_share : float
+        The share of the fitted rows and of the new rows that are unusually far from their centre.
+    notes : list of str
+        A sentence for each finding.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from xkmeans import analysis, kmeans
+    >>> X = np.random.default_rng(0).normal(size=(500, 2))
+    >>> model = kmeans(X, 3, random_state=0)
+    >>> baseline = analysis.build_drift_baseline(X, model)
+    >>> analysis.compute_drift(X, model, baseline).detected
+    False
+    """
+
+    columns: list[str]
+    clusters: list[int]
     shares_then: list[float]
     shares_now: list[float]
     far_share_then: float
@@ -79,20 +127,45 @@ class Drift:
 
     @property
     def detected(self) -> bool:
+        """Whether there is any finding."""
         return bool(self.notes)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the attributes as JSON values."""
         return {"detected": self.detected, **asdict(self)}
 
 
 def build_drift_baseline(
     data: object, model: Model, *, assignment: Assignment | None = None, sizes: np.ndarray | None = None
 ) -> DriftBaseline:
-    """Summarize the rows that `model` was fitted on, for `compute_drift`.
+    """Summarise the rows that `model` was fitted on, for `compute_drift`.
 
-    `assignment` is the result of `model.nearest`, if it is already known. If it covers all rows, `data`
-    may be a uniform sample of them, or None to leave out the columns. If it is itself a sample, `sizes`
-    gives the row count of each cluster in all the data.
+    Parameters
+    ----------
+    data : array, data frame, Table or TagSet
+        The fitted rows.
+    model : Clustering or KMeans
+        The fitted model.
+    assignment : pair of arrays, default=None
+        The result of `model.nearest`, if it is already known. If it covers all rows, `data` may be a uniform
+        sample of them, or None to leave out the columns.
+    sizes : array (k,), default=None
+        If `assignment` is itself a sample, the row count of each cluster in all the data.
+
+    Returns
+    -------
+    DriftBaseline
+        A dictionary of quantiles and shares, with no whole row.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from xkmeans import analysis, kmeans
+    >>> X = np.random.default_rng(0).normal(size=(500, 2))
+    >>> model = kmeans(X, 3, random_state=0)
+    >>> baseline = analysis.build_drift_baseline(X, model)
+    >>> list(baseline["numeric_columns"])
+    ['1', '2']
     """
     model = get_clustering(model)
     values, (labels, distances) = _prepare_rows(data, model, assignment)
@@ -129,7 +202,35 @@ def build_drift_baseline(
 def compute_drift(
     data: object, model: Model, baseline: DriftBaseline, *, assignment: Assignment | None = None
 ) -> Drift:
-    """Compare the rows of `data` with `baseline`. `assignment` is as in `build_drift_baseline`."""
+    """Compare new rows with the rows that `model` was fitted on.
+
+    Parameters
+    ----------
+    data : array, data frame, Table or TagSet
+        The new rows.
+    model : Clustering or KMeans
+        The fitted model.
+    baseline : DriftBaseline
+        The result of `build_drift_baseline`.
+    assignment : pair of arrays, default=None
+        The result of `model.nearest`, if it is already known. If it covers all rows, `data` may be a uniform
+        sample of them, or None to leave out the columns.
+
+    Returns
+    -------
+    Drift
+        The columns and cluster shares that changed, with a sentence for each finding.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from xkmeans import analysis, kmeans
+    >>> X = np.random.default_rng(0).normal(size=(500, 2))
+    >>> model = kmeans(X, 3, random_state=0)
+    >>> baseline = analysis.build_drift_baseline(X, model)
+    >>> analysis.compute_drift(X + [3, 0], model, baseline).columns
+    ['1']
+    """
     model = get_clustering(model)
     k = model.centers.shape[0]
     if len(baseline["cluster_shares"]) != k:
@@ -184,7 +285,7 @@ def _prepare_rows(
     data = preprocess_data(data, model)
     matrix = get_feature_matrix(data)
     row_count, feature_count = matrix.shape
-    sample_size = int(np.clip(_MAX_SAMPLE_VALUES // feature_count, _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS))
+    sample_size = limit_sample_rows(_MAX_SAMPLE_ROWS, feature_count)
     values = get_column_values(data, model, sample_indices(row_count, sample_size), features_only=True)
     return values, assignment or compute_assignment(matrix, model)
 
@@ -291,15 +392,14 @@ def _measure_shifts(
 
     The test is a G-test, with the Chernoff bound P(G > 2t) ≤ 2 exp(−t) and a Bonferroni correction.
     """
+    from scipy.special import rel_entr
+
     shares = np.array([shares_then, shares_now]).clip(0, 1)
     counts = np.array(row_counts)
-    pooled_shares = counts @ shares / counts.sum()
-    log_likelihood_ratios = np.zeros(shares.shape[1])
-    for observed, expected in ((shares, pooled_shares), (1 - shares, 1 - pooled_shares)):
-        ratios = np.divide(
-            observed, expected, out=np.ones_like(shares), where=(observed > 0) & (expected > 0)
-        )
-        log_likelihood_ratios += counts @ (observed * np.log(ratios))
+    pooled_shares = np.clip(counts @ shares / counts.sum(), *np.sort(shares, axis=0))  # against rounding
+    log_likelihood_ratios = counts @ (
+        rel_entr(shares, pooled_shares) + rel_entr(1 - shares, 1 - pooled_shares)
+    )
     is_significant = log_likelihood_ratios > np.log(2 * test_count / _FALSE_POSITIVE_RATE)
     angles = 2 * np.arcsin(np.sqrt(shares))
     effect_sizes = np.abs(angles[1] - angles[0])

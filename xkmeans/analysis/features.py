@@ -51,6 +51,11 @@ def format_number(value: float) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"
 
 
+def format_percentage(share: float) -> str:
+    """Format as a whole percentage, which is 100% only if `share` is 1, to within rounding."""
+    return f"{share if np.isclose(share, 1, rtol=0) else min(share, 0.99):.0%}"
+
+
 def format_centers(centers: np.ndarray, model: Clustering) -> np.ndarray:
     """Return the texts (k, d) of `centers` in original units, with one-hot columns as percentages."""
     values = restore_units(centers, model)

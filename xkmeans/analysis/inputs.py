@@ -44,11 +44,6 @@ def get_clustering(model: Model) -> Clustering:
     return replace_centers(model.result_, model.cluster_centers_)
 
 
-def strip_preprocessor(model: Clustering) -> Clustering:
-    """Return the model for rows that are already preprocessed."""
-    return replace(model, preparation=None)
-
-
 def preprocess_data(data: object, model: Clustering) -> object:
     """Match `data` to the model's columns and apply its preprocessor, unless that was already done."""
     is_unnamed = model.preparation is None and model.feature_names is None
@@ -96,7 +91,7 @@ def fit_without_warning(
 
 def get_labels(matrix: Array, model: Clustering) -> np.ndarray:
     """Return each row's label, reusing `model.labels` if they match the prediction on a sample."""
-    model = strip_preprocessor(model)
+    model = replace(model, preparation=None)
     if model.has_size_limits:
         return to_host(model.find_assignment(matrix)[0])
     row_count = matrix.shape[0]
@@ -109,7 +104,7 @@ def get_labels(matrix: Array, model: Clustering) -> np.ndarray:
 
 
 def compute_assignment(matrix: Array, model: Clustering) -> Assignment:
-    labels, distances = strip_preprocessor(model).find_assignment(matrix)
+    labels, distances = replace(model, preparation=None).find_assignment(matrix)
     return to_host(labels), to_host(distances)
 
 

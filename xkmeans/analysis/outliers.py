@@ -6,7 +6,7 @@ from ..api.result import Clustering
 from .inputs import compute_distances, select_rows
 from .sampling import is_frequency_weights
 
-_MIN_SEGMENT_ROWS = 5
+MIN_SEGMENT_ROWS = 5
 _MAX_OUTLIER_SHARE = 0.1  # if more of the rows are in small clusters, small clusters are the norm
 _MIN_OUTLIER_DISTANCE_RATIO = 4  # to the nearest segment's center, over a row's mean distance to its own
 
@@ -20,7 +20,7 @@ def count_cluster_rows(labels: np.ndarray, weights: np.ndarray | None, k: int) -
 
 def find_outlier_clusters(model: Clustering, sizes: np.ndarray, mean_distance: float) -> np.ndarray:
     """Return the far clusters of fewer than five rows. `mean_distance` is that of a row to its center."""
-    is_segment = sizes >= _MIN_SEGMENT_ROWS
+    is_segment = sizes >= MIN_SEGMENT_ROWS
     candidates = np.flatnonzero(~is_segment & (sizes > 0))
     if not 0 < sizes[candidates].sum() <= _MAX_OUTLIER_SHARE * sizes.sum():
         return candidates[:0]

@@ -118,7 +118,7 @@ def _find_finer_k(state: SweepState, ks: list[int], coarse_k: int) -> int | None
 
 
 def _find_alternatives(state: SweepState, ks: list[int], best_k: int) -> list[int]:
-    """Return the peaks of the silhouette, the knees of the inertia and the near ties, by descending silhouette."""
+    """Return the peaks of the silhouette, the knees of the inertia and the near ties, best first."""
     alternatives = []
     for previous_k, k, next_k in zip(state.ks, state.ks[1:], state.ks[2:], strict=False):
         previous, entry, following = state[previous_k], state[k], state[next_k]

@@ -8,6 +8,8 @@ from ..utils.sampling import draw_row_indices
 
 # An uncommon seed: data generated from the same random stream would correlate with the samples.
 _SEED = 0x5D1C_83A7
+_MAX_SAMPLE_VALUES = 4_000_000  # 32 MB of float64
+_MIN_SAMPLE_ROWS = 2000
 
 
 class RowSample(NamedTuple):
@@ -19,6 +21,11 @@ class RowSample(NamedTuple):
 
 def create_generator() -> np.random.Generator:
     return np.random.default_rng(_SEED)
+
+
+def limit_sample_rows(max_rows: int, feature_count: int) -> int:
+    """Return `max_rows`, or fewer if the rows are so wide that the sample would take too much memory."""
+    return min(max_rows, max(_MIN_SAMPLE_ROWS, _MAX_SAMPLE_VALUES // feature_count))
 
 
 def sample_indices(row_count: int, max_rows: int) -> np.ndarray:

@@ -8,7 +8,6 @@ from numpy.typing import ArrayLike
 
 from ..utils.text import format_count, format_list
 from .column_statistics import (
-    CategoricalStatistics,
     ColumnStatistics,
     NumericStatistics,
     compute_column_statistics,
@@ -23,12 +22,10 @@ from .inputs import (
     select_clustered_rows,
 )
 from .outliers import count_cluster_rows, find_outlier_clusters
-from .sampling import sample_stratified_rows
+from .sampling import limit_sample_rows, sample_stratified_rows
 from .traits import format_descriptions, select_traits
 
 _MAX_SAMPLE_ROWS = 50_000  # a sampled median is then within about one percentile of the exact one
-_MIN_SAMPLE_ROWS = 2000
-_MAX_SAMPLE_VALUES = 4_000_000  # bounds the sorting time on wide data
 _MIN_CLUSTER_ROWS = 200
 _MAX_REPORTED_COLUMNS = 40
 _MAX_REPORTED_LEVELS = 12
@@ -43,9 +40,9 @@ class Segment:
     size: int
     share: float
     description: str
-    medians: dict[str, float | None]  # None where the cluster has no value
+    medians: dict[str, float | None]
     level_shares: dict[str, dict[str, float]]
-    typical_rows: list[int]  # indices into the feature matrix, nearest the center first
+    typical_rows: list[int]
 
 
 @dataclass(frozen=True)
@@ -54,15 +51,16 @@ class SegmentSummary:
 
     segments: list[Segment]
     overall: Segment
-    columns: list[str]  # the reported columns, those that differ most between clusters first
+    columns: list[str]
     outlier_clusters: list[int]
     notes: list[str]
-    sample_size: int  # the number of rows behind the medians and level shares
-    statistics: list[ColumnStatistics] = field(repr=False, compare=False)  # of `columns`, for the plots
-    clustered_columns: list[str] = field(repr=False)  # those of `columns` that the model was fitted on
+    sample_size: int
+    statistics: list[ColumnStatistics] = field(repr=False, compare=False)
+    clustered_columns: list[str] = field(repr=False)
     log_columns: list[str] = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
+        """Return the attributes as JSON values."""
         return {
             "segments": [asdict(segment) for segment in self.segments],
             "overall": asdict(self.overall),
@@ -90,7 +88,7 @@ def describe_segments(
     if len(labels) != matrix.shape[0]:
         raise ValueError(f"assignment has {len(labels):,} labels, but data has {matrix.shape[0]:,} rows.")
     k = model.centers.shape[0]
-    sample_size = int(np.clip(_MAX_SAMPLE_VALUES // matrix.shape[1], _MIN_SAMPLE_ROWS, _MAX_SAMPLE_ROWS))
+    sample_size = limit_sample_rows(_MAX_SAMPLE_ROWS, matrix.shape[1])
     sample = sample_stratified_rows(labels, sample_size, _MIN_CLUSTER_ROWS, weights)
     values = get_column_values(data, model, sample.indices)
     clustered_columns = set(get_clustered_columns(values, data))
@@ -112,6 +110,7 @@ def describe_segments(
         for rank, column in enumerate(statistics)
         if rank < _MAX_REPORTED_COLUMNS or column.name in named_columns
     ]
+    statistics.sort(key=lambda column: column.name not in clustered_columns)
     descriptions = format_descriptions(traits)
     for cluster in outlier_clusters:
         descriptions[cluster] = f"outliers: {descriptions[cluster]}" if traits[cluster] else "outliers"
@@ -161,15 +160,12 @@ def _get_level_shares(statistics: list[ColumnStatistics], index: int) -> dict[st
     """Return, for each column of categories or codes, the shares of its top levels in row `index`."""
     level_shares = {}
     for column in statistics:
-        shares_by_level = column.bins if isinstance(column, NumericStatistics) and column.is_code else column
-        if isinstance(shares_by_level, CategoricalStatistics):
-            levels = shares_by_level.levels
-            if shares_by_level is not column:
-                levels = [level.removeprefix("=") for level in levels]
+        shares_by_level = column.code_shares if isinstance(column, NumericStatistics) else column
+        if shares_by_level is not None:
             shares = shares_by_level.shares[index]
             order = np.argsort(-shares, kind="stable")[:_MAX_REPORTED_LEVELS]
             level_shares[column.name] = {
-                levels[level]: float(shares[level]) for level in order if shares[level] > 0
+                shares_by_level.levels[level]: float(shares[level]) for level in order if shares[level] > 0
             }
     return level_shares
 

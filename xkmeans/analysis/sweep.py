@@ -14,6 +14,7 @@ from ..api.result import Clustering
 from ..core.callback import Step
 from ..runtime.options import Seed
 from ..utils.keywords import suggest_keywords
+from ..utils.progress import show_progress_bar
 from .recommendation import INITIAL_MAX_K, find_best_k, find_elbow, find_peaks, recommend_k
 from .sweep_state import SweepState
 
@@ -186,7 +187,8 @@ def choose_k(
         raise ValueError("choose_k requires init to be a string, because given centres fix k.")
     is_automatic = isinstance(ks, str) and ks == "auto"
     requested_ks = [] if is_automatic else validate_ks(ks)
-    with SweepState(X, sample_weight, options, verbose) as state:
+    with show_progress_bar("Choosing k", verbose) as report_progress:
+        state = SweepState(X, sample_weight, options, report_progress)
         if is_automatic:
             _fit_automatic_range(state)
         elif requested_ks[0] > state.row_count:

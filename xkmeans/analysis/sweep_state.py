@@ -1,9 +1,9 @@
 """The fits and scores of a sweep over k, maintained so that the inertia never increases with k."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -24,9 +24,6 @@ from .outliers import count_cluster_rows, find_outlier_clusters
 from .sampling import is_frequency_weights, sample_weighted_rows
 from .separation import Separation, measure_separation
 from .silhouette import MAX_SILHOUETTE_ROWS, compute_silhouettes
-
-if TYPE_CHECKING:
-    from rich.progress import Progress
 
 _EXACT_FIT_TOLERANCE = 1e-14  # relative to the inertia at k=1; anything lower is rounding error
 _RESOURCE_OPTIONS = ("backend", "kernels", "n_threads")
@@ -49,25 +46,29 @@ class SweepEntry:
 
 
 class SweepState:
-    """A mapping from k to its `SweepEntry`. As a context manager, it shows the progress bar."""
+    """A mapping from k to its `SweepEntry`. `report_progress` takes a description of each step."""
 
     def __init__(
-        self, data: object, sample_weight: ArrayLike | None, options: dict[str, Any], verbose: bool
+        self,
+        data: object,
+        sample_weight: ArrayLike | None,
+        options: dict[str, Any],
+        report_progress: Callable[[str], None],
     ) -> None:
         self._matrix = get_feature_matrix(data)
         self._weights = get_row_weights(data, self._matrix, sample_weight)
-        self._preparation = get_preparation(data)
-        self._feature_names = get_feature_names(data)
-        self._input_paths = get_input_paths(data)
-        self._metric = options.get("metric") or getattr(self._preparation, "metric", "euclidean")
+        self._input_fields: dict[str, Any] = {
+            "preparation": get_preparation(data),
+            "feature_names": get_feature_names(data),
+            "input_paths": get_input_paths(data),
+        }
+        self._metric = options["metric"] or getattr(get_preparation(data), "metric", "euclidean")
         self._fit_options = options | {"metric": self._metric}
         self._sample_fit_options = {name: options[name] for name in _RESOURCE_OPTIONS} | {"random_state": 0}
         self._entries: dict[int, SweepEntry] = {}
         self._separations: dict[tuple[int, int | None], Separation] = {}
         self.is_exhausted = False  # whether an automatic sweep ended at its limit or at an exact fit
-        self._progress = _create_progress_bar() if verbose else None
-        self._planned_fit_count = 0
-        self._completed_fit_count = 0
+        self._report_progress = report_progress
 
         # Fitted first, so that invalid data raises the error of kmeans().
         single_cluster_model = fit_without_warning(self._matrix, 1, self._weights, self._fit_options)
@@ -81,16 +82,6 @@ class SweepState:
             if not is_frequency_weights(self._weights):
                 self._weight_per_row = float(self._weights.sum() / self.row_count)
         self._add_entry(single_cluster_model)
-
-    def __enter__(self) -> Self:
-        if self._progress:
-            self._progress.start()
-        return self
-
-    def __exit__(self, *exception_info: object) -> None:
-        if self._progress:
-            self._update_progress("Choosing k")
-            self._progress.stop()
 
     def __getitem__(self, k: int) -> SweepEntry:
         return self._entries[k]
@@ -112,18 +103,16 @@ class SweepState:
         """Fit and score each of `ks` that has no entry yet."""
         new_ks = sorted(set(ks) - set(self._entries))
         changed_ks = set()
-        self._planned_fit_count += len(new_ks)
         for k in new_ks:
-            self._update_progress(f"Fitting k={k}")
+            self._report_progress(f"Fitting k={k}")
             previous_k = max(fitted_k for fitted_k in self._entries if fitted_k < k)
             if not self._is_exact_fit(self[previous_k].inertia):
                 changed_ks.add(self._add_entry(self._fit_new_k(k, previous_k)))
-            self._completed_fit_count += 1
         # Restore monotonicity after a poor initialization, or after a better fit at a smaller k.
         for previous_k, k in pairwise(self.ks):
             if self[k].inertia > self[previous_k].inertia:
                 changed_ks.add(self._add_entry(self._fit_with_warm_start(k, previous_k)))
-        self._update_progress("Scoring")
+        self._report_progress("Scoring")
         entries = [self[k] for k in changed_ks]
         silhouettes = self._compute_mean_silhouettes([entry.sample_labels for entry in entries])
         for entry, silhouette in zip(entries, silhouettes, strict=True):
@@ -131,7 +120,7 @@ class SweepState:
 
     def has_better_clusters(self, k: int, min_silhouette: float) -> bool:
         """Return whether one Lloyd run on the sample alone gives clear clusters above `min_silhouette`."""
-        self._update_progress(f"Estimating the silhouette at k={k}")
+        self._report_progress(f"Estimating the silhouette at k={k}")
         options = self._sample_fit_options | {"metric": self._metric, "algorithm": "lloyd"}
         labels = to_host(fit_without_warning(self._sample_rows, k, self._sample.weights, options).labels)
         if self._compute_mean_silhouettes([labels])[0] <= min_silhouette:
@@ -141,7 +130,7 @@ class SweepState:
     def measure_separation(self, k: int, parent_k: int | None = None) -> Separation:
         """Test the segments at `k`; with `parent_k`, only within the largest cluster at that k."""
         if (k, parent_k) not in self._separations:
-            self._update_progress(f"Comparing k={k} with noise")
+            self._report_progress(f"Comparing k={k} with noise")
             labels = self[k].sample_labels
             is_tested = ~np.isin(labels, self[k].outlier_clusters)
             if parent_k is not None:
@@ -161,14 +150,7 @@ class SweepState:
     def build_model(self, k: int) -> Clustering:
         """Return the fit at `k` with its labels and the input's preprocessor."""
         model = self[k].model
-        labels = model.predict(self._matrix)
-        return replace(
-            model,
-            labels=labels,
-            preparation=self._preparation,
-            feature_names=self._feature_names,
-            input_paths=self._input_paths,
-        )
+        return replace(model, labels=model.predict(self._matrix), **self._input_fields)
 
     def _is_exact_fit(self, inertia: float) -> bool:
         return inertia <= _EXACT_FIT_TOLERANCE * self._total_inertia
@@ -215,22 +197,3 @@ class SweepState:
             ),
         )
         return k
-
-    def _update_progress(self, description: str) -> None:
-        if self._progress:
-            self._progress.update(
-                self._progress.task_ids[0],
-                description=description,
-                completed=self._completed_fit_count,
-                total=self._planned_fit_count,
-            )
-
-
-def _create_progress_bar() -> "Progress":
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
-
-    columns = ("{task.description}", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
-    progress = Progress(*columns, console=Console(stderr=True))
-    progress.add_task("Choosing k", total=None)
-    return progress

@@ -1,5 +1,7 @@
 """Describe the clusters of embeddings: distinctive words, central rows, spread and nearest clusters."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -46,15 +48,44 @@ class Neighbor:
 
 @dataclass(frozen=True)
 class Topic:
+    """One cluster of embeddings, as `describe_topics` describes it.
+
+    Attributes
+    ----------
+    cluster, size : int
+        The cluster's number and row count.
+    spread : float or None
+        The mean distance to the centre, or None if no given row is in the cluster.
+    words : list of str
+        The most distinctive first.
+    central_rows : list of int
+        Indices into the given rows, nearest the centre first.
+    central_names : list of str
+        The names of those rows.
+    neighbors : list
+        The nearest clusters, each with `cluster` and the `distance` between the centres.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans
+    >>> vectors = [[0, 0], [0, 1], [0, 2], [9, 0], [9, 2]]
+    >>> model = kmeans(vectors, 2, random_state=0)
+    >>> titles = ["red wine", "dry wine", "port wine", "green tea", "mint tea"]
+    >>> topics = analysis.describe_topics(model, model.nearest(vectors), titles)
+    >>> topics[0].words, topics[0].central_names[0]
+    (['wine'], 'dry wine')
+    """
+
     cluster: int
     size: int
-    spread: float | None  # the mean distance to the center; None if no given row is in the cluster
-    words: list[str]  # the most distinctive first
-    central_rows: list[int]  # indices into the given rows, nearest the center first
+    spread: float | None
+    words: list[str]
+    central_rows: list[int]
     central_names: list[str]
-    neighbors: list[Neighbor]  # nearest first
+    neighbors: list[Neighbor]
 
     def to_json(self) -> dict[str, Any]:
+        """Return the attributes as JSON values."""
         return asdict(self)
 
 
@@ -66,10 +97,35 @@ def describe_topics(
     sizes: ArrayLike | None = None,
     max_topics: int = MAX_TOPICS,
 ) -> list[Topic]:
-    """Describe the `max_topics` largest non-empty clusters, in cluster order. No vectors are needed.
+    """Describe clusters of embeddings by their words, central rows and neighbours, without the vectors.
 
-    `assignment` is the result of `model.nearest` for all rows or for a sample, and `names` holds the title
-    or text of each of those rows. For a sample, `sizes` gives the row count of each cluster in all the data.
+    Parameters
+    ----------
+    model : Clustering or KMeans
+        The fitted model.
+    assignment : pair of arrays (n,)
+        The result of `model.nearest`, for all rows or for a sample.
+    names : iterable of n strings, default=None
+        The title or text of each of those rows.
+    sizes : array (k,), default=None
+        For a sample, the row count of each cluster in all the data.
+    max_topics : int, default=2000
+        The maximum number of clusters to describe. The largest are chosen.
+
+    Returns
+    -------
+    list of Topic
+        The non-empty clusters, in cluster order.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans
+    >>> vectors = [[0, 0], [0, 1], [0, 2], [9, 0], [9, 2]]
+    >>> model = kmeans(vectors, 2, random_state=0)
+    >>> titles = ["red wine", "dry wine", "port wine", "green tea", "mint tea"]
+    >>> topics = analysis.describe_topics(model, model.nearest(vectors), titles)
+    >>> [topic.words for topic in topics]
+    [['wine'], ['tea']]
     """
     model = get_clustering(model)
     k = model.centers.shape[0]

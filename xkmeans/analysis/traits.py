@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .column_statistics import MEDIAN_INDEX, CategoricalStatistics, ColumnStatistics, NumericStatistics
-from .features import format_column_name, format_number
+from .features import format_column_name, format_number, format_percentage
 
 _MAX_TRAITS = 5  # about one terminal line
 _RESERVED_UNCLUSTERED_TRAITS = 2  # clustered columns always have larger effects, and would displace them
@@ -110,7 +110,7 @@ def _find_numeric_traits(column: NumericStatistics, min_z_score: float) -> dict[
             condition = bins.levels[start]
             if stop - start > 1:
                 condition += f" to {bins.levels[stop - 1].removeprefix('=')}"
-            share = _format_share(bins.shares[cluster, start:stop].sum())
+            share = format_percentage(bins.shares[cluster, start:stop].sum())
             traits[cluster] = Trait(column.name, f"{share} {name}{condition}", "", effect)
     strengths = np.maximum(np.abs(column.effect_sizes), _MIN_STRENGTH)
     is_significant = np.abs(column.z_scores) >= min_z_score
@@ -176,7 +176,7 @@ def _find_categorical_traits(
         )
         subject = level if is_standalone else f"{format_column_name(column.name)}={level}"
         traits[cluster] = Trait(
-            column.name, f"{_format_share(column.shares[cluster, index])} {subject}", "", effect
+            column.name, f"{format_percentage(column.shares[cluster, index])} {subject}", "", effect
         )
     return traits
 
@@ -209,8 +209,3 @@ def _find_level_ranges(
         for cluster, index in enumerate(effects.argmax(axis=1))
         if effects[cluster, index] >= _MIN_SHARE_DIFFERENCE
     }
-
-
-def _format_share(share: float) -> str:
-    """Return a whole percentage, which is 100% only if `share` is."""
-    return f"{min(share, 0.99) if round(share, _SHARE_DECIMALS) < 1 else 1:.0%}"

@@ -1,5 +1,7 @@
 """Plots of cluster quality: the sweep over k, its scores, the silhouettes and the stability."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,13 +36,31 @@ _SCORE_TITLES = {
     "davies_bouldin": "Davies–Bouldin (lower is better)",
     "bic": "BIC (lower is better)",
 }
-_MAX_LARGE_MARKERS = 30  # more markers of the full size would merge along a curve
-_MAX_LARGE_TICK_LABELS = 20  # more tick labels of the full size would overlap
+_MAX_LABELED_BARS = 20  # more labels would overlap
 _CLUSTER_SPACING = 1 / 8  # between silhouette profiles, relative to the mean cluster weight
 
 
 def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
-    """Plot the objective at each k, and mark the elbow, the recommended k and its alternatives."""
+    """Plot the objective at each k, and mark the elbow, the recommended k and its alternatives.
+
+    Parameters
+    ----------
+    result : Sweep
+        The result of `choose_k`.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import choose_k, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> ax = plots.sweep(choose_k(melons, range(1, 6)))
+    """
     ax = ax or create_axes(height=4)
     _draw_curve(ax, result, result.inertia)
     elbow_inertia = result.inertia[result.ks == result.elbow]
@@ -60,7 +80,26 @@ def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
 
 
 def scores(result: Sweep, axes: np.ndarray | None = None) -> np.ndarray:
-    """Plot the four scores at each k, on four axes."""
+    """Plot the four scores at each k, in four panels.
+
+    Parameters
+    ----------
+    result : Sweep
+        The result of `choose_k`.
+    axes : array of Axes, default=None
+        The axes to draw on, one for each panel. None creates a figure.
+
+    Returns
+    -------
+    array of Axes
+        The axes of the panels.
+
+    Examples
+    --------
+    >>> from xkmeans import choose_k, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> axes = plots.scores(choose_k(melons, range(1, 6)))
+    """
     if axes is None:
         axes = create_axes_grid((FIGURE_WIDTH, 5), 2, 2, sharex=True)
     panels = np.ravel(axes)
@@ -84,8 +123,7 @@ def _draw_curve(ax: Axes, result: Sweep, values: np.ndarray) -> None:
         linewidth=1.2,
         label=f"{choice_label}, k={result.best}",
     )
-    marker_size = 4 if len(values) <= _MAX_LARGE_MARKERS else 2.5
-    ax.plot(result.ks, values, "o-", color=LINE_COLOR, markersize=marker_size)
+    ax.plot(result.ks, values, "o-", color=LINE_COLOR, markersize=3.5)
     for k in result.alternatives:
         ax.axvline(k, color=ACCENT_COLOR, linestyle=":", linewidth=1, label=f"alternative, k={k}")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
@@ -95,7 +133,31 @@ def _draw_curve(ax: Axes, result: Sweep, values: np.ndarray) -> None:
 def silhouettes(
     data: object, model: Model, ax: Axes | None = None, *, sample_weight: ArrayLike | None = None
 ) -> Axes:
-    """Plot each row's silhouette, sorted within its cluster. Large data is sampled."""
+    """Plot each row's silhouette, sorted within its cluster. Large data is sampled.
+
+    Parameters
+    ----------
+    data : array, data frame, Table or TagSet
+        The rows.
+    model : Clustering or KMeans
+        The fitted model.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+    sample_weight : array (n,), default=None
+        The weight of each row. None uses a table's weight column, or else 1.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> model = kmeans(melons, 3, random_state=0)
+    >>> ax = plots.silhouettes(melons, model)
+    """
     data, model, matrix, weights = prepare_inputs(data, model, sample_weight)
     row_count = matrix.shape[0]
     k = model.centers.shape[0]
@@ -136,16 +198,34 @@ def _draw_silhouette_profiles(
         if not ticks or midpoint - max(ticks) > min_tick_distance:
             ticks[midpoint] = str(cluster)
         offset = edges[-1] + spacing
-    ax.set_yticks(list(ticks), list(ticks.values()), size=9 if k <= _MAX_LARGE_TICK_LABELS else 7)
+    ax.set_yticks(list(ticks), list(ticks.values()), size=8)
     ax.set_ylim(offset, -spacing)
 
 
 def draw_stability(stability: Sequence[float], ax: Axes | None = None) -> Axes:
-    """Plot the result of `compute_stability`, with the thresholds for stable and unstable clusters."""
+    """Plot the stability of each cluster, with the thresholds for stable and unstable clusters.
+
+    Parameters
+    ----------
+    stability : sequence of float
+        The result of `compute_stability`. NaN has no bar.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import plots
+    >>> ax = plots.draw_stability([0.98, 0.61])
+    """
     ax = ax or create_axes(height=3)
     k = len(stability)
     bars = ax.bar(range(k), stability, color=get_cluster_colors(k), width=0.7)
-    if k <= _MAX_LARGE_TICK_LABELS:
+    if k <= _MAX_LABELED_BARS:
         ax.bar_label(
             bars,
             fmt="%.2f",
@@ -160,7 +240,7 @@ def draw_stability(stability: Sequence[float], ax: Axes | None = None) -> Axes:
     threshold_axis.set_yticks(
         list(thresholds), [f"{name} {value}" for value, name in thresholds.items()], size=8
     )
-    ax.xaxis.set_major_locator(MaxNLocator(_MAX_LARGE_TICK_LABELS + 1, integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(_MAX_LABELED_BARS + 1, integer=True, min_n_ticks=1))
     ax.set(xlabel="Cluster", ylabel="Mean Jaccard index", xlim=(-0.6, k - 0.4), ylim=(0, 1))
     ax.set_title("Stability under resampling", loc="left")
     hide_top_and_right_spines(ax)

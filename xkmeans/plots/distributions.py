@@ -1,5 +1,7 @@
 """The distribution of each column in each segment."""
 
+from __future__ import annotations
+
 from math import ceil
 
 import numpy as np
@@ -8,13 +10,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from ..analysis import SegmentSummary
-from ..analysis.column_statistics import CategoricalStatistics, NumericStatistics
+from ..analysis.column_statistics import CategoricalStatistics
 from ..analysis.features import format_column_name
 from ..analysis.grouping import select_largest
 from .style import (
     FIGURE_WIDTH,
     FOREGROUND_COLOR,
     create_axes_grid,
+    format_tick,
     get_cluster_colors,
     hide_top_and_right_spines,
     set_log_scale,
@@ -26,16 +29,35 @@ _MAX_PANEL_COLUMNS = 3
 _MAX_CLUSTERS = 20  # the largest; more rows would make the figure taller than a page
 _MAX_LEVELS = 5  # the rest are drawn as "other"
 _MIN_LOG_RANGE_RATIO = 10  # a cluster this many times beyond the overall 95th percentile forces a log axis
-_LEGEND_WIDTH = 30  # characters in the width of a panel; a color patch takes about four
+_PANEL_WIDTH = 30  # characters; a color patch of the legend takes about four
 _OVERALL_COLOR = (0.6, 0.6, 0.6)
 _OTHER_LEVEL_COLOR = "#dddddd"
 
 
 def draw_distributions(summary: SegmentSummary, axes: np.ndarray | None = None) -> np.ndarray:
-    """Plot the columns that differ most between the segments of `describe_segments`, one in each panel.
+    """Plot the distribution of up to nine columns in each segment, the clustered columns first.
 
-    A numeric column is drawn as box plots with whiskers at the 5th and 95th percentiles, and a categorical
-    column as stacked shares.
+    A numeric column is drawn as box plots with whiskers at the 5th and 95th percentiles. A category or a flag
+    is drawn as stacked shares.
+
+    Parameters
+    ----------
+    summary : SegmentSummary
+        The result of `describe_segments`.
+    axes : array of Axes, default=None
+        The axes to draw on, one for each panel. None creates a figure.
+
+    Returns
+    -------
+    array of Axes
+        The axes of the panels.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> model = kmeans(melons, 3, random_state=0)
+    >>> axes = plots.draw_distributions(analysis.describe_segments(melons, model))
     """
     if not summary.statistics:
         raise ValueError("summary has no columns to plot: sparse data and vectors have no column statistics.")
@@ -53,10 +75,12 @@ def draw_distributions(summary: SegmentSummary, axes: np.ndarray | None = None) 
         )
     panels = np.ravel(axes)
     for ax, column in zip(panels, summary.statistics, strict=False):
-        if isinstance(column, NumericStatistics):
-            _draw_boxes(ax, column.quantiles[row_indices], colors, column.name in summary.log_columns)
-        else:
+        if isinstance(column, CategoricalStatistics):
             _draw_level_shares(ax, column, row_indices)
+        elif column.code_shares is not None and len(column.code_shares.levels) == 2:
+            _draw_level_shares(ax, column.code_shares, row_indices)
+        else:
+            _draw_boxes(ax, column.quantiles[row_indices], colors, column.name in summary.log_columns)
         is_clustered = column.name in summary.clustered_columns
         name = truncate_text(format_column_name(column.name), 26 if is_clustered else 16)
         title = name if is_clustered else f"{name} (not clustered)"
@@ -79,9 +103,15 @@ def _draw_boxes(ax: Axes, quantiles: np.ndarray, colors: np.ndarray, is_logged: 
     has_outliers = np.abs(values).max() > _MIN_LOG_RANGE_RATIO * overall_magnitude > 0
     if is_logged or has_outliers:
         set_log_scale(ax, "x", values)
+        ax.set_xlabel("log scale", size=7.5, labelpad=1)
     else:
-        ax.xaxis.set_major_locator(MaxNLocator(4))
-        ax.xaxis.set_major_formatter(lambda value, _: f"{value:,.10g}")
+        label_length = max(
+            len(format_tick(tick)) for tick in MaxNLocator(4).tick_values(values.min(), values.max())
+        )
+        ax.xaxis.set_major_locator(
+            MaxNLocator(int(np.clip(_PANEL_WIDTH // (label_length + 3), 1, 4)), min_n_ticks=1)
+        )
+        ax.xaxis.set_major_formatter(format_tick)
     ax.hlines(positions, lower_whiskers, upper_whiskers, colors=colors.tolist(), linewidth=1)
     ax.hlines(positions, lower_quartiles, upper_quartiles, colors=colors.tolist(), linewidth=8)
     ax.scatter(medians, positions, marker="|", s=90, color=FOREGROUND_COLOR, linewidths=1.5, zorder=3)
@@ -108,7 +138,7 @@ def _draw_level_shares(ax: Axes, column: CategoricalStatistics, row_indices: np.
         names,
         loc="upper left",
         bbox_to_anchor=(0, 0),
-        ncols=max(2, _LEGEND_WIDTH // (max(map(len, names)) + 4)),
+        ncols=max(2, _PANEL_WIDTH // (max(map(len, names)) + 4)),
         borderaxespad=0.2,
         frameon=False,
         fontsize=7.5,

@@ -1,5 +1,7 @@
 """Heatmaps of clusters against features, tags or categories."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,13 +16,12 @@ from ..analysis.grouping import select_largest
 from ..analysis.inputs import (
     Model,
     get_clustering,
-    get_feature_matrix,
     get_labels,
     prepare_host_points,
-    preprocess_data,
+    prepare_inputs,
     select_rows,
 )
-from ..analysis.sampling import sample_indices
+from ..analysis.sampling import limit_sample_rows, sample_indices
 from ..api.result import Clustering
 from ..arrays import Array, is_sparse, to_host
 from .style import FIGURE_WIDTH, FOREGROUND_COLOR, create_axes
@@ -35,22 +36,38 @@ _MAX_COLUMNS = 40
 _MAX_ANNOTATED_CELLS = 160
 _MAX_ANNOTATED_COLUMNS = 16
 _MAX_HORIZONTAL_LABEL_CHARACTERS = 55  # over all columns; longer tick labels are rotated
-_MAX_LARGE_COLUMN_LABELS = 20
-_MAX_LARGE_ROW_LABELS = 30
 _MAX_UNSORTED_CLUSTERS = 10  # with more, categories are ordered by their main cluster, to form a diagonal
 _MAX_COLORBAR_ROWS = 25  # the colorbar is at most as tall as this many rows
 _DARK_CELL_FRACTION = 0.6  # of the color range; darker cells have white text
-_MIN_SAMPLE_ROWS = 2000
-_SAMPLE_VALUES = 2**22  # 32 MB of float64, for the means and standard deviations
 _Z_SCORE_COLOR_RANGE = (1, 3)  # bounds on the color limit, so that neither noise nor an outlier sets it
 
 
 def profiles(data: object, model: Model, ax: Axes | None = None) -> Axes:
-    """Plot each center's z-scores or, for sparse data, each cluster's share of the distinctive tags."""
-    model = get_clustering(model)
-    feature_names = get_display_names(data, model)
-    data = preprocess_data(data, model)
-    matrix = get_feature_matrix(data)
+    """Plot each centre's z-scores or, for sparse data, each cluster's share of the distinctive tags.
+
+    Parameters
+    ----------
+    data : array, data frame, Table or TagSet
+        The rows.
+    model : Clustering or KMeans
+        The fitted model.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> model = kmeans(melons, 3, random_state=0)
+    >>> ax = plots.profiles(melons, model)
+    """
+    feature_names = get_display_names(data, get_clustering(model))
+    data, model, matrix, _ = prepare_inputs(data, model)
     labels = get_labels(matrix, model)
     cluster_sizes = np.bincount(labels, minlength=model.centers.shape[0])[:_MAX_CLUSTERS]
     row_labels = [f"{cluster} ({size:,})" for cluster, size in enumerate(cluster_sizes)]
@@ -68,8 +85,26 @@ def profiles(data: object, model: Model, ax: Axes | None = None) -> Axes:
     return _draw_shares(ax, shares, row_labels, list(selected.tag), "Share of the cluster with the tag")
 
 
-def categories(profiled: "pd.DataFrame", ax: Axes | None = None) -> Axes:
-    """Plot each category's share of all rows and of each cluster, from the result of `profile`."""
+def categories(profiled: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """Plot each category's share of all rows and of each cluster.
+
+    Parameters
+    ----------
+    profiled : DataFrame
+        The result of `profile`.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import plots, profile
+    >>> ax = plots.categories(profile([0, 0, 1], ["tea", "tea", "wine"]))
+    """
     shares = profiled.pivot(index="cluster", columns="category", values="share").iloc[:_MAX_CLUSTERS]
     overall_shares = profiled.groupby("category").overall_share.first().nlargest(_MAX_COLUMNS)
     if len(shares) > _MAX_UNSORTED_CLUSTERS:
@@ -96,7 +131,7 @@ def _draw_center_profiles(
     feature_names: list[str],
 ) -> Axes:
     row_count, feature_count = matrix.shape
-    indices = sample_indices(row_count, _MIN_SAMPLE_ROWS + _SAMPLE_VALUES // feature_count)
+    indices = sample_indices(row_count, limit_sample_rows(row_count, feature_count))
     sample = prepare_host_points(select_rows(matrix, indices), model.metric)
     deviations = sample.std(axis=0)
     centers = to_host(model.centers)[:_MAX_CLUSTERS]
@@ -147,11 +182,9 @@ def _draw_heatmap(
     """Draw the cells, with their texts if they fit, and return the colorbar."""
     row_count, column_count = values.shape
     min_value, max_value = color_limits
-    x_edges = np.arange(column_count + 1) - 0.5
-    y_edges = np.arange(row_count + 1) - 0.5
     mesh = ax.pcolormesh(
-        x_edges,
-        y_edges,
+        np.arange(column_count + 1) - 0.5,
+        np.arange(row_count + 1) - 0.5,
         values,
         cmap=colormap,
         vmin=min_value,
@@ -163,9 +196,8 @@ def _draw_heatmap(
     tick_properties = get_literal_text_properties(tick_labels)
     if column_count * max(map(len, tick_labels), default=0) > _MAX_HORIZONTAL_LABEL_CHARACTERS:
         tick_properties |= {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
-    column_font_size = 9 if column_count <= _MAX_LARGE_COLUMN_LABELS else 8
-    ax.set_xticks(range(column_count), tick_labels, size=column_font_size, **tick_properties)
-    ax.set_yticks(range(row_count), row_labels, size=9 if row_count <= _MAX_LARGE_ROW_LABELS else 7)
+    ax.set_xticks(range(column_count), tick_labels, size=8, **tick_properties)
+    ax.set_yticks(range(row_count), row_labels, size=8)
     ax.set(ylabel="Cluster (rows)", ylim=(row_count - 0.5, -0.5), frame_on=False)
     ax.tick_params(length=0)
     if values.size <= _MAX_ANNOTATED_CELLS and column_count <= _MAX_ANNOTATED_COLUMNS:

@@ -1,5 +1,7 @@
 """Plots of the centers at each step of Lloyd's algorithm."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from math import ceil
 from typing import cast
@@ -26,7 +28,17 @@ _FRAME_MILLISECONDS_RANGE = (100, 800)
 
 
 class History:
-    """A `callback` that records the centers of each step, for `steps` and `animation`."""
+    """A `callback` that records the centres of each step, for `steps` and `animation`.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> history = plots.History()
+    >>> model = kmeans(melons, 3, algorithm="lloyd", callback=history, random_state=0)
+    >>> history.get_centers(model).shape[1:]
+    (3, 2)
+    """
 
     def __init__(self) -> None:
         self._runs: list[list[np.ndarray]] = []
@@ -40,7 +52,18 @@ class History:
         self._active_runs[step.run].append(np.array(to_host(step.centers)))
 
     def get_centers(self, model: Model) -> np.ndarray:
-        """Return the centers (steps, k, d) of the run that produced `model`, in the model's cluster order."""
+        """Return the centres at each step of the run that produced `model`.
+
+        Parameters
+        ----------
+        model : Clustering or KMeans
+            The fitted model.
+
+        Returns
+        -------
+        array (steps, k, d)
+            The centres from the seeding on, in the model's cluster order and scaled units.
+        """
         model = get_clustering(model)
         final_centers = to_host(model.centers)
         runs = [[centers for centers in run if centers.shape == final_centers.shape] for run in self._runs]
@@ -57,7 +80,32 @@ class History:
 
 
 def steps(data: object, model: Model, history: History, axes: np.ndarray | None = None) -> np.ndarray:
-    """Plot one panel per step, with the centers' paths. With more steps than axes, they are evenly spaced."""
+    """Plot a panel for each step, with the centres' paths. Of too many steps, evenly spaced ones are drawn.
+
+    Parameters
+    ----------
+    data : array, data frame, Table or TagSet
+        The rows.
+    model : Clustering or KMeans
+        The fitted model.
+    history : History
+        The `callback` of the fit.
+    axes : array of Axes, default=None
+        The axes to draw on, one for each panel. None creates a figure.
+
+    Returns
+    -------
+    array of Axes
+        The axes of the panels.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> history = plots.History()
+    >>> model = kmeans(melons, 3, algorithm="lloyd", callback=history, random_state=0)
+    >>> axes = plots.steps(melons, model, history)
+    """
     model = get_clustering(model)
     centers = history.get_centers(model)
     if axes is None:
@@ -70,15 +118,40 @@ def steps(data: object, model: Model, history: History, axes: np.ndarray | None 
     step_indices = np.unique(np.linspace(len(centers) - 1, 0, len(panels)).round().astype(int))
     for ax, step_index in zip(panels, step_indices, strict=False):
         _StepRenderer(ax, projection, centers, marker_scale=0.5).draw_step(step_index)
-        ax.set(xticks=[], yticks=[])
-    projection.label_axes(panels[0], font_size=7)
+        projection.label_axes(ax, font_size=7)
+        ax.tick_params(labelsize=7)
     for ax in panels[len(step_indices) :]:
         ax.set_axis_off()
     return axes
 
 
 def animation(data: object, model: Model, history: History, ax: Axes | None = None) -> FuncAnimation:
-    """Animate every step. Save the result with `.save("steps.gif", writer="pillow")`."""
+    """Animate every step of a fit.
+
+    Parameters
+    ----------
+    data : array, data frame, Table or TagSet
+        The rows.
+    model : Clustering or KMeans
+        The fitted model.
+    history : History
+        The `callback` of the fit.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    FuncAnimation
+        The animation, with a frame for each step.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> history = plots.History()
+    >>> model = kmeans(melons, 3, algorithm="lloyd", callback=history, random_state=0)
+    >>> plots.animation(melons, model, history).save("steps.gif", writer="pillow")
+    """
     model = get_clustering(model)
     centers = history.get_centers(model)
     projection = Projection(data, model, _MAX_POINTS)
@@ -114,10 +187,10 @@ class _StepRenderer:
         self._center_markers = ax.scatter(
             self._paths[:, 0, 0],
             self._paths[:, 0, 1],
-            s=(170 if is_large else 60) * marker_scale,
-            c=FOREGROUND_COLOR,
+            s=(220 if is_large else 60) * marker_scale,
+            c=self._colors,
             marker="X",
-            edgecolors="white",
+            edgecolors=FOREGROUND_COLOR,
             linewidths=0.8,
             zorder=3,
         )

@@ -6,32 +6,26 @@ from matplotlib.collections import PathCollection
 
 from ..analysis.features import get_display_names, get_log_columns, restore_units
 from ..analysis.inputs import get_feature_matrix, get_labels, prepare_host_points, select_rows
+from ..analysis.outliers import MIN_SEGMENT_ROWS
 from ..analysis.pca import PrincipalComponents, fit_pca
-from ..analysis.sampling import sample_indices
+from ..analysis.sampling import limit_sample_rows, sample_stratified_rows
 from ..api.result import Clustering
 from ..arrays import Array, is_sparse
 from .style import hide_top_and_right_spines, set_log_scale
 from .text import get_literal_text_properties, truncate_text
 
 _MAX_POINTS = 20_000  # more only add overplotting
-_MAX_VALUES = 8_000_000  # 64 MB of float64, which bounds the sample of wide data
-_MIN_POINTS = 2000
-_MIN_SAMPLED_CLUSTER_ROWS = 3  # a cluster with fewer rows in the uniform sample is sampled separately
-_MAX_VECTOR_POINTS = 2000  # more are rasterized, to keep PDF and SVG files small
-_MAX_OPAQUE_POINTS = 1000
+_MAX_FEW_POINTS = 1500  # more are fainter, and are rasterized to keep PDF and SVG files small
 _MAX_AXIS_LABEL_LENGTH = 50
 _INLIER_QUANTILE = 0.05  # the central range of an axis excludes this share at each end
 _OUTLIER_RANGE_FACTOR = 1.5  # outliers lie this many central ranges outside it: 6.6σ for a Gaussian
 _OUTLIER_RADIUS_FACTOR = 4  # PCA omits rows this many times farther out than 95% of the rows
-# A cluster with at least this share and row count is always inside the axis limits.
-_MIN_VISIBLE_CLUSTER_SHARE = 0.01
-_MIN_VISIBLE_CLUSTER_ROWS = 3
 
 
 class Projection:
     """Sampled rows in two dimensions: the features themselves if d ≤ 2, or else two principal components.
 
-    Outliers are clipped to the axis limits, so that they do not compress the other rows.
+    Outliers are drawn at the axis limits, so that they do not compress the other rows. No segment is.
     """
 
     def __init__(self, data: object, model: Clustering, max_points: int = _MAX_POINTS) -> None:
@@ -39,14 +33,13 @@ class Projection:
         self.model = model
         self.total_row_count, self.feature_count = matrix.shape
         if not is_sparse(matrix):
-            max_points = min(max_points, max(_MIN_POINTS, _MAX_VALUES // self.feature_count))
+            max_points = limit_sample_rows(max_points, self.feature_count)
         labels = get_labels(matrix, model)
-        indices = _sample_all_clusters(labels, model.centers.shape[0], max_points)
+        indices = sample_stratified_rows(labels, max_points, 2 * MIN_SEGMENT_ROWS, None).indices
+        indices = np.random.default_rng(0).permutation(indices)  # so that the drawing order favors no cluster
         self.rows = select_rows(matrix, indices)
         self.labels = labels[indices]
-        cluster_sizes = np.bincount(labels)
-        min_visible_size = max(_MIN_VISIBLE_CLUSTER_ROWS, _MIN_VISIBLE_CLUSTER_SHARE * len(labels))
-        visible_clusters = np.flatnonzero(cluster_sizes >= min_visible_size)
+        visible_clusters = np.flatnonzero(np.bincount(self.labels) >= MIN_SEGMENT_ROWS)
 
         points = prepare_host_points(self.rows, model.metric)
         self.pca: PrincipalComponents | None = None
@@ -86,13 +79,15 @@ class Projection:
             self.points[:, 1],
             c=colors,
             s=np.clip(9000 / point_count**0.8, 4, 45) * marker_scale,
-            alpha=0.85 if point_count < _MAX_OPAQUE_POINTS else 0.55,
+            alpha=0.85 if point_count < _MAX_FEW_POINTS else 0.55,
             linewidths=0,
-            rasterized=point_count > _MAX_VECTOR_POINTS,
+            rasterized=point_count > _MAX_FEW_POINTS,
         )
 
     def label_axes(self, ax: Axes, font_size: float = 10) -> None:
         labels = [truncate_text(label, _MAX_AXIS_LABEL_LENGTH) for label in self._axis_labels]
+        for index, scale in enumerate([ax.get_xscale(), ax.get_yscale()]):
+            labels[index] += "" if scale == "linear" else " (log scale)"
         properties = get_literal_text_properties(labels)
         ax.set_xlabel(labels[0], size=font_size, **properties)
         ax.set_ylabel(labels[1], size=font_size, **properties)
@@ -107,17 +102,6 @@ class Projection:
         if self.pca is not None:
             return coordinates
         return np.pad(restore_units(coordinates, self.model), ((0, 0), (0, 2 - self.feature_count)))
-
-
-def _sample_all_clusters(labels: np.ndarray, k: int, max_points: int) -> np.ndarray:
-    """Return a uniform sample of row indices, plus rows of the clusters that it (nearly) misses."""
-    indices = sample_indices(len(labels), max_points)
-    if len(indices) < len(labels):
-        is_undersampled = np.bincount(labels[indices], minlength=k) < _MIN_SAMPLED_CLUSTER_ROWS
-        candidates = np.flatnonzero(is_undersampled[labels])
-        indices = np.union1d(indices, candidates[sample_indices(len(candidates), max_points // 10)])
-    # Shuffled, so that the drawing order favors no cluster.
-    return np.random.default_rng(0).permutation(indices)
 
 
 def _drop_outliers(points: Array, labels: np.ndarray, visible_clusters: np.ndarray) -> Array:

@@ -1,5 +1,7 @@
 """The scatter plot of rows and centers."""
 
+from __future__ import annotations
+
 import numpy as np
 from matplotlib.axes import Axes
 
@@ -9,10 +11,9 @@ from ..arrays import is_sparse
 from ..utils.text import format_count
 from .projection import Projection
 from .style import FOREGROUND_COLOR, create_axes, get_cluster_colors
-from .text import LabelPlacer, truncate_text
+from .text import LABEL_DIRECTIONS, LabelPlacer, truncate_text
 
 _MAX_NUMBERED_CLUSTERS = 120  # more numbers would cover the points
-_MAX_LARGE_NUMBERS = 30
 _MAX_LOADING_ARROWS = 8
 _MAX_LOADING_FEATURES = 100  # in wider data, such as embeddings, no single feature explains a component
 _MIN_RELATIVE_LOADING = 0.25  # of the longest arrow; a shorter one has no readable direction
@@ -21,7 +22,31 @@ _ARROW_STYLE = {"arrowstyle": "->", "color": "#555555", "linewidth": 1, "shrinkA
 
 
 def clusters(data: object, model: Model, ax: Axes | None = None) -> Axes:
-    """Plot the rows colored by cluster, the numbered centers and, on principal components, the loadings."""
+    """Plot the rows coloured by cluster, and the numbered centres.
+
+    Above two features the axes are principal components, with an arrow for each main feature.
+
+    Parameters
+    ----------
+    data : array, data frame, Table or TagSet
+        The rows.
+    model : Clustering or KMeans
+        The fitted model.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, plots, read_table
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> model = kmeans(melons, 3, random_state=0)
+    >>> ax = plots.clusters(melons, model)
+    """
     model = get_clustering(model)
     projection = Projection(data, model)
     k = model.centers.shape[0]
@@ -39,7 +64,10 @@ def clusters(data: object, model: Model, ax: Axes | None = None) -> Axes:
     ax.autoscale_view()
     placer = LabelPlacer(ax)
     if k <= _MAX_NUMBERED_CLUSTERS:
-        _draw_cluster_numbers(ax, placer, centers, colors)
+        for cluster, center in enumerate(centers):
+            placer.add_label(
+                str(cluster), center, LABEL_DIRECTIONS, size=np.clip(300 / k, 7, 11), weight="bold"
+            )
     has_loadings = projection.feature_count <= _MAX_LOADING_FEATURES and not is_sparse(projection.rows)
     if projection.pca is not None and has_loadings:
         loadings = projection.pca.components * np.sqrt(projection.pca.explained_variance_ratio)
@@ -71,38 +99,6 @@ def _mark_outliers(ax: Axes, projection: Projection, colors: np.ndarray) -> None
     ax.set_title(f"▲ {note} beyond the axes", loc="right", size=8)
 
 
-def _draw_cluster_numbers(ax: Axes, placer: LabelPlacer, centers: np.ndarray, colors: np.ndarray) -> None:
-    """Draw each center's number in a circle, except where it would cover that of an earlier center."""
-    is_large = len(centers) <= _MAX_LARGE_NUMBERS
-    diameter = 15 if is_large else 11
-    font_size = 9 if is_large else 6.5
-    numbered = [
-        cluster for cluster, center in enumerate(centers) if placer.reserve_area(center, 0.7 * diameter)
-    ]
-    for cluster in numbered:
-        x, y = centers[cluster]
-        ax.text(
-            x,
-            y,
-            str(cluster),
-            size=font_size,
-            color=FOREGROUND_COLOR,
-            zorder=8,
-            ha="center",
-            va="center_baseline",
-            in_layout=False,
-        )
-    ax.scatter(
-        centers[numbered, 0],
-        centers[numbered, 1],
-        s=diameter**2,
-        c="white",
-        edgecolors=colors[numbered].tolist(),
-        linewidths=1.6,
-        zorder=7,
-    )
-
-
 def _draw_loadings(ax: Axes, placer: LabelPlacer, loadings: np.ndarray, feature_names: list[str]) -> None:
     """Draw an arrow from the mean in the direction in which each of the strongest features increases."""
     lengths = np.linalg.norm(loadings, axis=1)
@@ -115,16 +111,6 @@ def _draw_loadings(ax: Axes, placer: LabelPlacer, loadings: np.ndarray, feature_
     limit_fractions = np.abs(arrows / np.where(arrows > 0, upper_limits, lower_limits))
     arrows = arrows * _ARROW_SPAN / limit_fractions.max()
     for feature, tip in zip(strongest, arrows, strict=True):
-        x_sign, y_sign = np.where(tip >= 0, 1, -1)
-        directions = [
-            (x_sign, 0),
-            (x_sign, y_sign),
-            (0, y_sign),
-            (x_sign, -y_sign),
-            (-x_sign, y_sign),
-            (0, -y_sign),
-            (x_sign, 2 * y_sign),
-            (x_sign, -2 * y_sign),
-        ]
+        directions = sorted(LABEL_DIRECTIONS, key=lambda direction: -np.dot(direction, tip))  # outward first
         if placer.add_label(truncate_text(feature_names[feature], 24), tip, directions, size=8):
             ax.annotate("", tuple(tip), xytext=(0, 0), arrowprops=_ARROW_STYLE, in_layout=False, zorder=4)

@@ -10,9 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import hsv_to_rgb
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, NullLocator
-
-from ..analysis.features import format_number
+from matplotlib.ticker import FixedLocator, LogLocator, NullLocator
 
 FOREGROUND_COLOR = "#222222"
 ACCENT_COLOR = "#d1495b"
@@ -21,7 +19,7 @@ FIGURE_WIDTH = 7.5  # inches
 POINTS_PER_INCH = 72
 _OFFSCREEN_DPI = 120
 _GOLDEN_ANGLE = 0.381966  # as a fraction of the hue circle
-_MIN_DECADES_FOR_SPARSE_TICKS = 2  # a shorter log axis also has ticks at 2 and 5 times each power of ten
+_MAX_LOG_TICKS = 5
 
 _is_offscreen = ContextVar("is_offscreen", default=False)
 
@@ -36,7 +34,7 @@ def use_offscreen_figures() -> Iterator[None]:
         _is_offscreen.reset(token)
 
 
-def create_figure(size: tuple[float, float]) -> Figure:
+def _create_figure(size: tuple[float, float]) -> Figure:
     if _is_offscreen.get():
         figure = Figure(size, dpi=_OFFSCREEN_DPI, layout="tight")
         FigureCanvasAgg(figure)
@@ -47,14 +45,14 @@ def create_figure(size: tuple[float, float]) -> Figure:
 
 
 def create_axes(height: float, width: float = FIGURE_WIDTH) -> Axes:
-    return create_figure((width, height)).subplots()
+    return _create_figure((width, height)).subplots()
 
 
 def create_axes_grid(
     size: tuple[float, float], row_count: int, column_count: int, sharex: bool = False
 ) -> np.ndarray:
     """Return a 2-D array of axes in a new figure."""
-    return create_figure(size).subplots(row_count, column_count, squeeze=False, sharex=sharex)
+    return _create_figure(size).subplots(row_count, column_count, squeeze=False, sharex=sharex)
 
 
 def get_cluster_colors(k: int) -> np.ndarray:
@@ -82,10 +80,25 @@ def set_log_scale(ax: Axes, axis_name: str, values: np.ndarray) -> None:
     axis = ax.xaxis if axis_name == "x" else ax.yaxis
     if values.min() > 0:
         set_scale("log")
-        decade_count = np.log10(values.max() / values.min())
-        if decade_count < _MIN_DECADES_FOR_SPARSE_TICKS:
-            axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        is_short = values.max() < 100 * values.min()
+        axis.set_major_locator(
+            LogLocator(subs=(1, 2, 5)) if is_short else LogLocator(numticks=_MAX_LOG_TICKS)
+        )
     else:
-        set_scale("symlog", linthresh=10 ** np.ceil(np.log10(np.quantile(magnitudes, 0.05))))
-    axis.set_major_formatter(lambda value, _: format_number(value))
+        threshold = 10 ** np.ceil(np.log10(np.quantile(magnitudes, 0.05)))
+        decade_count = max(1, np.ceil(np.log10(magnitudes.max() / threshold)))
+        # Ticks are `stride` decades apart, and the first is as far from 0.
+        stride = np.ceil(decade_count / (1 if values.min() < 0 < values.max() else _MAX_LOG_TICKS - 2))
+        set_scale("symlog", linthresh=threshold, linscale=stride)
+        ticks = threshold * 10 ** np.arange(0, decade_count + 1, stride)
+        axis.set_major_locator(FixedLocator([*-ticks, 0, *ticks]))
+    axis.set_major_formatter(format_tick)
     axis.set_minor_locator(NullLocator())
+
+
+def format_tick(value: float, position: int | None = None) -> str:
+    """Format a tick label compactly, as in 2500, 40k or 1.5M."""
+    for unit, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if abs(value) >= max(unit, 1e4):
+            return f"{value / unit:.10g}{suffix}"
+    return f"{value:.10g}"

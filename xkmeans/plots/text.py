@@ -1,5 +1,6 @@
 """Text in plots: user-supplied strings drawn literally, font fallback and label placement."""
 
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import cache
@@ -10,23 +11,16 @@ import numpy as np
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.ft2font import FT2Font
+from matplotlib.patheffects import withStroke
 from matplotlib.transforms import Bbox
 
 from .style import FOREGROUND_COLOR, POINTS_PER_INCH
 
-# File names of fonts with wide Unicode coverage, which are searched first and in this order.
-_PREFERRED_FONTS = (
-    "notosanscjk",
-    "sourcehansans",
-    "msyh",
-    "pingfang",
-    "hiragino",
-    "wqy",
-    "simhei",
-    "notosans",
-)
+# Fonts whose paths match this have wide Unicode coverage, and are searched first.
+_PREFERRED_FONTS = re.compile("cjk|sourcehan|msyh|pingfang|hiragino|wqy|simhei", re.IGNORECASE)
 _MAX_REPORTED_CHARACTERS = 8
 _LABEL_PADDING = 1.5  # points
+LABEL_DIRECTIONS = ((1, 1), (-1, 1), (1, -1), (-1, -1), (0, 1), (0, -1), (1, 0), (-1, 0))
 
 
 def truncate_text(value: object, max_length: int = 32) -> str:
@@ -56,7 +50,10 @@ def find_fallback_fonts(characters: frozenset[str]) -> tuple[str, ...]:
     families = []
     missing = set(characters)
     # Matplotlib's own font list is cached, and omits fonts that were installed later.
-    for path in sorted(font_manager.findSystemFonts(), key=_get_font_priority):
+    for path in sorted(
+        font_manager.findSystemFonts(),
+        key=lambda path: (not _PREFERRED_FONTS.search(path), "bold" in path.lower(), path),
+    ):
         try:
             font = FT2Font(path)
             covered = {character for character in missing if font.get_char_index(ord(character))}
@@ -77,12 +74,6 @@ def find_fallback_fonts(characters: frozenset[str]) -> tuple[str, ...]:
     return tuple(families)
 
 
-def _get_font_priority(path: str) -> tuple[int, bool, str]:
-    name = path.lower().replace("-", "").replace(" ", "")
-    ranks = (rank for rank, preferred in enumerate(_PREFERRED_FONTS) if preferred in name)
-    return next(ranks, len(_PREFERRED_FONTS)), "bold" in name, path
-
-
 class LabelPlacer:
     """Adds labels greedily, so that none overlaps another or leaves `ax`. The limits must be final."""
 
@@ -91,16 +82,10 @@ class LabelPlacer:
         self._pixels_per_point = ax.figure.dpi / POINTS_PER_INCH
         self._occupied_boxes: list[Bbox] = []
 
-    def reserve_area(self, position: np.ndarray, diameter: float) -> bool:
-        """Reserve a square of `diameter` points around `position`. Return False if it is occupied."""
-        center = self._ax.transData.transform(position)
-        radius = diameter * self._pixels_per_point / 2
-        return self._reserve_box(Bbox([center - radius, center + radius]))
-
     def add_label(
         self, text: str, position: np.ndarray, directions: Sequence[tuple[float, float]], **properties: Any
     ) -> bool:
-        """Draw `text` beside `position` in the first free one of `directions`; (0, 0) centers it."""
+        """Draw `text` beside `position` in the first free one of `directions`. Return False if none is."""
         label = self._ax.annotate(
             text,
             (position[0], position[1]),
@@ -110,7 +95,9 @@ class LabelPlacer:
             va="center",
             in_layout=False,
             zorder=6,
-            bbox={"boxstyle": "round,pad=0.12", "facecolor": "white", "linewidth": 0, "alpha": 0.75},
+            path_effects=[
+                withStroke(linewidth=2, foreground="white")
+            ],  # an outline hides fewer points than a box
             **{"color": FOREGROUND_COLOR, **get_literal_text_properties([text]), **properties},
         )
         centered_box = label.get_window_extent().padded(_LABEL_PADDING * self._pixels_per_point)
@@ -118,14 +105,9 @@ class LabelPlacer:
             offset = np.multiply(centered_box.size, direction) / 2
             box = centered_box.translated(*offset)
             is_inside = self._ax.bbox.contains(*box.min) and self._ax.bbox.contains(*box.max)
-            if is_inside and self._reserve_box(box):
+            if is_inside and not box.count_overlaps(self._occupied_boxes):
+                self._occupied_boxes.append(box)
                 label.set_position(tuple(offset / self._pixels_per_point))
                 return True
         label.remove()
         return False
-
-    def _reserve_box(self, box: Bbox) -> bool:
-        if box.count_overlaps(self._occupied_boxes):
-            return False
-        self._occupied_boxes.append(box)
-        return True

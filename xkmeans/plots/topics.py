@@ -1,6 +1,8 @@
 """Plots of the topics of embeddings, for which neither a heatmap nor a linear projection is informative."""
 
-import re
+from __future__ import annotations
+
+import textwrap
 from collections.abc import Sequence
 from itertools import accumulate
 
@@ -16,7 +18,7 @@ from ..api.result import Clustering
 from ..utils.text import format_count
 from .layout import compute_tsne, snap_to_grid
 from .style import LINE_COLOR, create_axes, hide_top_and_right_spines, set_log_scale
-from .text import LabelPlacer, get_literal_text_properties, truncate_text
+from .text import LABEL_DIRECTIONS, LabelPlacer, get_literal_text_properties, truncate_text
 
 _MAX_BARS = 50  # about one page
 _MAX_LABEL_ATTEMPTS = 400  # measuring a label takes about a millisecond
@@ -27,16 +29,38 @@ _MAX_SPREAD_LABELS = 50
 _MIN_SIZE_RATIO = 1.2  # of the largest cluster to the smallest; below it, an axis of sizes shows nothing
 _SPREAD_LABEL = "Spread: mean distance to the centre"
 _TOTAL_MARKER_AREA = 22_000  # square points, about a tenth of the map
-_MAX_MARKER_AREA = 1500
+_MAX_MARKER_AREA = 500  # leaves the lower half of a grid cell for the label
 _SPREAD_COLORMAP = "coolwarm"
-_LABEL_DIRECTIONS = ((0, 1), (0, -1), (1, 0), (-1, 0))
 
 
 def draw_topic_map(topics: Sequence[Topic], model: Model, ax: Axes | None = None) -> Axes:
-    """Plot the centers by t-SNE, with area for size and color for spread. Only proximity is meaningful.
+    """Plot the centres by t-SNE, with area for size and colour for spread. Only proximity is meaningful.
 
     Up to 100 clusters are snapped to a grid, so that each has a label, and joined to their nearest cluster.
-    Of more, up to 1,000 are drawn, and the largest are labeled as space allows.
+    Of more, up to 1,000 are drawn, and the largest are labelled as space allows.
+
+    Parameters
+    ----------
+    topics : sequence of Topic
+        The result of `describe_topics`.
+    model : Clustering or KMeans
+        The fitted model.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, plots
+    >>> vectors = [[0, 0], [0, 1], [0, 2], [9, 0], [9, 2]]
+    >>> model = kmeans(vectors, 2, random_state=0)
+    >>> titles = ["red wine", "dry wine", "port wine", "green tea", "mint tea"]
+    >>> topics = analysis.describe_topics(model, model.nearest(vectors), titles)
+    >>> ax = plots.draw_topic_map(topics, model)
     """
     model = get_clustering(model)
     if len(topics) > _MAX_MAPPED_TOPICS:
@@ -46,7 +70,7 @@ def draw_topic_map(topics: Sequence[Topic], model: Model, ax: Axes | None = None
     is_gridded = len(topics) <= _MAX_GRID_TOPICS
     if is_gridded:
         positions = snap_to_grid(positions)
-        ax = ax or create_axes(height=2 + 0.62 * (positions[:, 1].max() + 1), width=9)
+        ax = ax or create_axes(height=1.5 + 0.9 * (positions[:, 1].max() + 1), width=9)
         _draw_nearest_neighbor_lines(ax, topics, positions)
     else:
         ax = ax or create_axes(height=9.5, width=11)
@@ -74,7 +98,29 @@ def draw_topic_map(topics: Sequence[Topic], model: Model, ax: Axes | None = None
 
 
 def draw_topic_sizes(topics: Sequence[Topic], ax: Axes | None = None) -> Axes:
-    """Plot the sizes of the largest clusters as bars, each labeled with its words."""
+    """Plot the sizes of the 50 largest clusters as bars, each labelled with its words.
+
+    Parameters
+    ----------
+    topics : sequence of Topic
+        The result of `describe_topics`.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, plots
+    >>> vectors = [[0, 0], [0, 1], [0, 2], [9, 0], [9, 2]]
+    >>> model = kmeans(vectors, 2, random_state=0)
+    >>> titles = ["red wine", "dry wine", "port wine", "green tea", "mint tea"]
+    >>> topics = analysis.describe_topics(model, model.nearest(vectors), titles)
+    >>> ax = plots.draw_topic_sizes(topics)
+    """
     largest = sorted(topics, key=lambda topic: -topic.size)[:_MAX_BARS]
     ax = ax or create_axes(height=1.3 + 0.18 * len(largest))
     bars = ax.barh(range(len(largest)), [topic.size for topic in largest], color=LINE_COLOR, height=0.7)
@@ -91,9 +137,30 @@ def draw_topic_sizes(topics: Sequence[Topic], ax: Axes | None = None) -> Axes:
 
 
 def draw_topic_spreads(topics: Sequence[Topic], ax: Axes | None = None) -> Axes:
-    """Plot spread against size, labeling the extremes: near-duplicates lie low, and mixed clusters high.
+    """Plot spread against size: near-duplicates lie low, and mixed clusters high.
 
     Clusters of about equal size are listed by spread instead.
+
+    Parameters
+    ----------
+    topics : sequence of Topic
+        The result of `describe_topics`.
+    ax : Axes, default=None
+        The axes to draw on. None creates a figure.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, plots
+    >>> vectors = [[0, 0], [0, 1], [0, 2], [9, 0], [9, 2]]
+    >>> model = kmeans(vectors, 2, random_state=0)
+    >>> titles = ["red wine", "dry wine", "port wine", "green tea", "mint tea"]
+    >>> topics = analysis.describe_topics(model, model.nearest(vectors), titles)
+    >>> ax = plots.draw_topic_spreads(topics)
     """
     topics = [topic for topic in topics if topic.spread is not None]
     if not topics:
@@ -122,9 +189,10 @@ def draw_topic_spreads(topics: Sequence[Topic], ax: Axes | None = None) -> Axes:
     sort_keys = np.column_stack([-points[:, 0], points[:, 1], -points[:, 1]])
     extreme_ranks = sort_keys.argsort(axis=0).argsort(axis=0).min(axis=1)
     placer = LabelPlacer(ax)
-    directions = ((0, 1.4), (0, -1.4), (1.1, 0), (-1.1, 0))
     for index in np.argsort(extreme_ranks, kind="stable")[:_MAX_SPREAD_LABELS]:
-        placer.add_label(_format_label(topics[index], 2, is_numbered=True), points[index], directions, size=7)
+        placer.add_label(
+            _format_label(topics[index], 2, is_numbered=True), points[index], LABEL_DIRECTIONS, size=7
+        )
     return ax
 
 
@@ -156,23 +224,24 @@ def _label_rows(ax: Axes, topics: Sequence[Topic]) -> None:
 
 def _label_grid(ax: Axes, topics: Sequence[Topic], cells: np.ndarray) -> None:
     for topic, (x, y) in zip(topics, cells, strict=True):
-        lines = _format_label(topic, 2, is_numbered=False).split(", ")
-        label = "\n".join(map(_wrap_word, lines))
-        if topic.words:
-            label = f"{topic.cluster}:\n{label}"
-        properties = get_literal_text_properties([label])
-        ax.text(x, y, label, size=8, ha="center", va="center", in_layout=False, **properties)
-    ax.set(xlim=(-0.7, cells[:, 0].max() + 0.7), ylim=(-0.6, cells[:, 1].max() + 0.6))
-
-
-def _wrap_word(word: str) -> str:
-    """Break a long word, such as a tag, in two: after the separator nearest its middle, or else there."""
-    if len(word) <= _LABEL_CHARACTERS_PER_WORD:
-        return word
-    middle = len(word) // 2
-    separator_ends = (match.end() for match in re.finditer(r"[\W_]+(?=\w)", word))
-    index = min(separator_ends, key=lambda end: abs(end - middle), default=middle)
-    return f"{word[:index]}\n{word[index:]}"
+        lines = textwrap.wrap(
+            _format_label(topic, 2, is_numbered=True),
+            _LABEL_CHARACTERS_PER_WORD + 2,
+            max_lines=3,
+            placeholder="…",
+        )
+        label = "\n".join(lines)
+        ax.text(
+            x,
+            y - 0.22,
+            label,
+            size=8,
+            ha="center",
+            va="top",
+            in_layout=False,
+            **get_literal_text_properties(lines),
+        )
+    ax.set(xlim=(-0.7, cells[:, 0].max() + 0.7), ylim=(-0.9, cells[:, 1].max() + 0.4))
 
 
 def _label_largest_topics(ax: Axes, topics: Sequence[Topic], positions: np.ndarray) -> None:
@@ -184,7 +253,7 @@ def _label_largest_topics(ax: Axes, topics: Sequence[Topic], positions: np.ndarr
         label = _format_label(topics[index], 2, is_numbered=False)
         if label in used_labels:
             continue
-        if placer.add_label(label, positions[index], _LABEL_DIRECTIONS, size=7.5):
+        if placer.add_label(label, positions[index], LABEL_DIRECTIONS, size=7.5):
             used_labels.add(label)
 
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from ..analysis.features import format_column_name
+from ..analysis.features import format_column_name, format_percentage
 from ..analysis.sweep import SCORE_NAMES
 from ..io.columns import is_id_name
 from ..utils.text import truncate_end
@@ -100,8 +100,7 @@ def build_cluster_table(summary: Summary, max_rows: int, show_label: bool, show_
 
 def build_median_table(summary: Summary) -> TextTable:
     """Each segment's medians and commonest levels, then those of all rows. The features come first."""
-    features = [*summary["columns"], *summary.get("categorical", ())]
-    columns = sorted(summary["described_columns"], key=lambda name: name not in features)
+    columns = summary["described_columns"]
     segments = [*summary["clusters"], summary["overall"]]
     cells = [[str(segment.get("cluster", "all rows")) for segment in segments]]
     for name in columns:
@@ -118,7 +117,7 @@ def _format_top_level(shares: dict[str, float]) -> str:
     if not shares:
         return ""
     level = max(shares, key=shares.__getitem__)
-    return f"{shares[level]:.0%} {truncate_end(level, _MAX_CELL_LENGTH)}"
+    return f"{format_percentage(shares[level])} {truncate_end(level, _MAX_CELL_LENGTH)}"
 
 
 def build_center_table(summary: Summary) -> TextTable | None:
