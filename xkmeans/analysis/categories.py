@@ -37,7 +37,7 @@ class Agreement:
 
     Examples
     --------
-    >>> from xkmeans import agreement
+    >>> from xkmeans.analysis import agreement
     >>> agreement([0, 0, 0, 1], ["tea", "tea", "wine", "wine"]).purity
     0.75
     """
@@ -82,7 +82,7 @@ def agreement(
 
     Examples
     --------
-    >>> from xkmeans import agreement
+    >>> from xkmeans.analysis import agreement
     >>> agreement([0, 0, 1, 1], ["tea", "tea", "wine", "wine"]).ari
     1.0
     """
