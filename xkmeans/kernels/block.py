@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from ..arrays import (
     Array,
     DType,
@@ -24,6 +26,7 @@ from ..utils.caching import cached_property
 from .center_groups import CenterGroups
 from .medians import compute_cluster_medians
 from .merging import MergeCandidates, find_merge_partners
+from .partition import PrefixSums, partition_values
 from .statistics import Accumulator, ClusterStatistics, FloatAccumulator
 from .validation import NormRange, measure_norm_range
 
@@ -181,6 +184,14 @@ class Block(ABC):
     def map_clusters(self, function: Callable[..., tuple[Array, ...]], *tables: Array) -> tuple[Array, ...]:
         """`function(*tables)`, which must treat each cluster of the `tables` (B, k, ...) independently."""
         return function(*tables)
+
+    def partition_values(self, prefix: PrefixSums, k: int) -> np.ndarray:
+        """The boundaries (problems, k + 1) of the least-cost k intervals of sorted values, on the host."""
+        if self.context.on_cpu:
+            return partition_values(prefix, k)
+        from .cpu import partition  # a GPU's jobs are too large for the NumPy version
+
+        return partition.partition_values(prefix, k)
 
     def make_accumulator(self, batch_size: int, k: int) -> Accumulator:
         return FloatAccumulator(self, batch_size, k)

@@ -8,8 +8,10 @@ from ...arrays import generate_slices
 from ...utils.caching import cached_property
 from ...utils.threads import get_thread_count
 from ..block import Block
+from ..partition import PrefixSums
 from ..statistics import ClusterStatistics
 from .buffers import EMPTY_ARRAY, EMPTY_LABELS, require_writable, view_read_only
+from .partition import partition_values
 from .sums import accumulate_rows
 from .threads import ROW_OVERHEAD_CYCLES, Result, Task, choose_thread_count, run_in_threads, run_python_tasks
 
@@ -95,6 +97,9 @@ class CompiledBlock(Block):
         ranges = generate_slices(k, k * _TABLE_VALUES_PER_TASK // value_count)
         self.run_tasks(compute_range, ranges, cycles=_CYCLES_PER_TABLE_VALUE * value_count)
         return tuple(outputs[positions[id(example)]] for example in examples)
+
+    def partition_values(self, prefix: PrefixSums, k: int) -> np.ndarray:
+        return partition_values(prefix, k)
 
     def add_rows(
         self, statistics: ClusterStatistics, labels: np.ndarray, previous: np.ndarray | None

@@ -32,7 +32,8 @@ def _compute_digest(*values: object) -> str:
 
 def _compute_build_digest() -> str:
     """A digest of all that determines the machine code: the sources, the compiler and the CPU."""
-    source_paths = [*sorted(_SOURCE_DIRECTORY.rglob("*.py")), _SOURCE_DIRECTORY.parent / "ties.py"]
+    source_paths = sorted(_SOURCE_DIRECTORY.rglob("*.py"))
+    source_paths += [_SOURCE_DIRECTORY.parent / name for name in ("partition.py", "ties.py")]
     source_digest = hashlib.sha256(b"".join(path.read_bytes() for path in source_paths)).hexdigest()
     compiler = (sys.implementation.cache_tag, numba.__version__, binding.llvm_version_info)
     cpu_name = vars(config)["CPU_NAME"] or binding.get_host_cpu_name()
