@@ -105,7 +105,7 @@ class Quantizer(ABC):
     @classmethod
     def _from_saved(cls, codebooks: np.ndarray, state: dict[str, Any]) -> Self:
         codebook_count, n_clusters, _ = codebooks.shape
-        quantizer = cls(codebook_count, n_clusters, **state["options"])  # type: ignore[misc]
+        quantizer = cls(codebook_count, n_clusters, **state["options"])
         quantizer._codebooks = codebooks
         quantizer._feature_names = state["columns"]
         return quantizer
