@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 
-from xkmeans import ProductQuantizer, ResidualQuantizer, load
+from xkmeans import ProductQuantizer, ResidualQuantizer, kmeans, load
 from xkmeans.api import quantizer_rows
 from xkmeans.arrays import get_array_context, to_host
 
@@ -179,3 +179,20 @@ def test_balanced_codebooks_are_used_more_evenly(tmp_path):
         assert spreads[1] < 0.75 * spreads[0]
     balanced.save(tmp_path / "quantizer.npz")
     assert load(tmp_path / "quantizer.npz").balanced
+
+
+def test_online_training_is_about_as_good_as_the_default_search(backend_case):
+    rows = np.sort(np.random.default_rng(0).lognormal(size=(4096, 4)), axis=0).astype(np.float32)
+    rows[:, 1::2] = np.random.default_rng(1).normal(size=(4096, 2))
+    quantizer = ProductQuantizer(2, 16, random_state=0, **backend_case.resource_options)
+    reconstruction = compute_expected_codes(
+        ProductQuantizer, to_host(quantizer.fit(backend_case.asarray(rows)).codebooks), rows
+    )[1]
+    expected = sum(kmeans(rows[:, start : start + 2], 16, random_state=0).inertia for start in (0, 2))
+    assert np.square(reconstruction - rows).sum() < 1.1 * expected
+
+
+def test_online_training_gives_each_rare_value_a_center():
+    rows = np.zeros((2000, 4))
+    rows[:7] = np.arange(1, 8)[:, None]
+    assert measure_error(ProductQuantizer(2, 8, random_state=0).fit(rows), rows) < 1e-20

@@ -3,11 +3,18 @@
 from __future__ import annotations
 
 from ..arrays import Array, get_array_context, move_array
+from ..core.incremental import fit_codebooks
+from ..runtime.executor import execute_job
 from ..runtime.options import Resources, Seed, as_positive_integer
 from ..utils.keywords import suggest_keywords
+from .fit import prepare_fit
 from .quantizer import Quantizer
 from .quantizer_rows import QuantizerRows
 from .result import Clustering
+
+# Within these bounds, online updates end about 1% above the default search at most, and far sooner.
+_MAX_ONLINE_WIDTH = 32
+_MIN_ONLINE_ROWS_PER_CLUSTER = 64
 
 
 class ProductQuantizer(Quantizer):
@@ -84,7 +91,12 @@ class ProductQuantizer(Quantizer):
             raise ValueError(
                 f"n_subvectors={self.n_subvectors} does not divide the {dimension} columns of X."
             )
-        return self._fit_codebook(self._split_rows(sample), seed, compute_labels=False).centers
+        subvectors = self._split_rows(sample)
+        _, row_count, width = subvectors.shape
+        if width > _MAX_ONLINE_WIDTH or row_count < _MIN_ONLINE_ROWS_PER_CLUSTER * self.n_clusters:
+            return self._fit_codebook(subvectors, seed, compute_labels=False).centers
+        job = prepare_fit(subvectors, self.n_clusters, None, vars(self._resources)).job
+        return execute_job(job, fit_codebooks, self.n_clusters, seed).value
 
     def _label_block(self, model: Clustering, block: Array) -> Array:
         return model.predict(self._split_rows(block))

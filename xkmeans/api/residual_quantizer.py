@@ -122,20 +122,26 @@ class ResidualQuantizer(Quantizer):
         return super()._get_saved_options() | {"balanced": self.balanced}
 
     def _separate_codes(self, rows: QuantizerRows, codes: np.ndarray) -> None:
-        """Reassign the last index, in place, within each prefix in which a code is repeated."""
+        """Reassign the last index, in place, within each prefix in which a code is repeated.
+
+        This is `assign(size_max=1)`, for which SciPy's matching is much faster on many small groups.
+        """
+        from scipy.optimize import linear_sum_assignment
+
         model = self._make_model()
-        for groups in self._find_colliding_groups(codes):
-            for chunk in generate_slices(len(groups), rows.block_rows // groups.shape[1]):
-                members = groups[chunk]
-                indices = np.sort(members, axis=None)
-                residuals = to_host(rows.take_rows(indices))
-                for level in range(self.n_levels - 1):
-                    residuals = residuals - model[level].decode(codes[indices, level])
-                batch = residuals[np.searchsorted(indices, members)]
-                codes[members, -1] = model[-1].assign(batch, size_max=1)
+        groups = self._find_colliding_groups(codes)
+        largest_size = max(map(len, groups), default=1)
+        for chunk in generate_slices(len(groups), rows.block_rows // largest_size):
+            indices = np.sort(np.concatenate(groups[chunk]))
+            residuals = to_host(rows.take_rows(indices))
+            for level in range(self.n_levels - 1):
+                residuals = residuals - model[level].decode(codes[indices, level])
+            costs = model[-1].transform(residuals) ** 2
+            for members in groups[chunk]:
+                codes[members, -1] = linear_sum_assignment(costs[np.searchsorted(indices, members)])[1]
 
     def _find_colliding_groups(self, codes: np.ndarray) -> list[np.ndarray]:
-        """The row indices of the prefixes that hold a repeated code: (prefixes, size) for each size."""
+        """The row indices of each prefix that holds a repeated code."""
         order = np.lexsort(codes.T[::-1])
         is_changed = codes[order[1:]] != codes[order[:-1]]
         starts = np.flatnonzero(np.r_[True, is_changed[:, :-1].any(axis=1)])
@@ -147,7 +153,4 @@ class ResidualQuantizer(Quantizer):
                 f"{self.n_clusters:,} codes. Raise n_levels or n_clusters, or remove duplicate rows."
             )
         has_repeat = np.logical_or.reduceat(np.r_[False, ~is_changed.any(axis=1)], starts)
-        return [
-            order[starts[has_repeat & (sizes == size), None] + np.arange(size)]
-            for size in np.unique(sizes[has_repeat])
-        ]
+        return [order[starts[index] : starts[index] + sizes[index]] for index in np.flatnonzero(has_repeat)]
