@@ -3,6 +3,7 @@ import pytest
 
 from xkmeans import kmeans
 from xkmeans.arrays import to_host
+from xkmeans.core import tuning
 
 from ..reference import METRICS, compute_costs, make_blobs
 
@@ -34,6 +35,27 @@ def test_seeded_batches_predict_and_transform(backend_case, init):
     np.testing.assert_array_equal(backend_case.call_method(result.predict, BATCH), result.labels)
     np.testing.assert_allclose(backend_case.call_method(result.transform, BATCH) ** 2, costs, rtol=1e-4)
     assert all(np.all(np.diff(np.bincount(labels)) <= 0) for labels in result.labels)
+
+
+@pytest.mark.parametrize(
+    ("n", "metric"),
+    [(120, "euclidean"), (120, "cosine"), (120, "manhattan"), (2500, "euclidean"), (17_000, "euclidean")],
+)
+def test_a_batch_is_searched_like_its_problems_alone(monkeypatch, n, metric):
+    monkeypatch.setattr(tuning, "get_search_chunk_size", lambda values_per_problem: 2)
+    X = np.stack([make_blobs(n, 3, 24, seed, spread=12) * 10.0**seed for seed in range(3)])
+    weights = np.random.default_rng(0).random((3, n))
+    options = {"metric": metric, "random_state": 0}
+    actual = kmeans(X, 24, sample_weight=weights, **options)
+    expected = [kmeans(X[item], 24, sample_weight=weights[item], **options).inertia for item in range(3)]
+    assert np.mean(actual.inertia / expected) < 1.01
+    np.testing.assert_array_equal(actual.labels, actual.predict(X))
+
+
+def test_a_batch_search_improves_on_its_start_and_on_plain_lloyd():
+    plain = kmeans(BATCH, 9, algorithm="lloyd", random_state=0)
+    searched = kmeans(BATCH, 9, start=plain.centers, random_state=0)
+    assert np.all(searched.inertia < plain.inertia)
 
 
 def test_errors_name_the_batch_item():

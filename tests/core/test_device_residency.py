@@ -42,7 +42,7 @@ def test_lloyd_iterations_read_a_few_times(monkeypatch, k):
 def test_seeded_batch_fit_reads_a_few_times(monkeypatch, init, batch_size, k):
     X = move_to_device(make_rows(batch_size, 20_000 // batch_size, 4))
     log = start_read_log(monkeypatch)
-    result = kmeans(X, k, init=init, max_iter=10, random_state=0)
+    result = kmeans(X, k, init=init, algorithm="lloyd", max_iter=10, random_state=0)
     assert_few_reads(log, result, MAX_LLOYD_READS)
 
 
@@ -50,9 +50,9 @@ def test_large_batches_are_seeded_in_few_rounds_without_reads(monkeypatch):
     monkeypatch.setattr(tuning, "MAX_GREEDY_BATCH_WORK", 0)
     X = make_blobs(8 * 1000, 4, 40, spread=50).reshape(8, 1000, 4)
     log = start_read_log(monkeypatch)
-    result = kmeans(move_to_device(X), 40, max_iter=10, random_state=0)
+    result = kmeans(move_to_device(X), 40, algorithm="lloyd", max_iter=10, random_state=0)
     assert_few_reads(log, result, MAX_LLOYD_READS)
-    random_inertia = kmeans(X, 40, init="random", max_iter=10, random_state=0).inertia
+    random_inertia = kmeans(X, 40, init="random", algorithm="lloyd", max_iter=10, random_state=0).inertia
     assert to_host(result.inertia).mean() < random_inertia.mean() / 4
 
 

@@ -1,5 +1,7 @@
 """The default fit."""
 
+from itertools import product
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -48,6 +50,17 @@ def test_small_far_clusters_are_not_missed(options):
     for point, start in zip(far, [0, 777, 90000, 179990], strict=True):
         X[start : start + 2] = point
     assert compute_costs(far, kmeans(X, 13, random_state=0, **options).centers).min(axis=1).max() == 0
+
+
+@pytest.mark.parametrize(("group_size", "distance"), [(260, 300), (400, 40)])
+def test_rare_groups_are_found_for_every_seed(group_size, distance):
+    """Samples miss them, and each has more rows than are examined in a round."""
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((1_000_000, 4), np.float32)
+    offsets = distance * np.float32(list(product([-1, 1], repeat=4))[:11])
+    X[rng.choice(len(X), 11 * group_size, replace=False)] += np.repeat(offsets, group_size, axis=0)
+    expected = kmeans(X, 12, init=np.vstack([offsets, np.zeros(4)])).inertia
+    assert max(kmeans(X, 12, random_state=seed).inertia for seed in range(2)) < 1.03 * expected
 
 
 def test_two_centers_leave_the_local_optimum_at_a_small_distant_cluster():

@@ -209,7 +209,7 @@ def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
     job = request.job
     options = request.options
     k = job.k
-    batch_size, row_count, _ = source.shape
+    row_count = source.shape[1]
     if k > row_count:
         raise ValueError(f"Cannot make {k} clusters from {row_count} rows (n_samples={row_count}).")
     _check_some_row_has_direction(source)
@@ -222,7 +222,7 @@ def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
         k=k,
         init=options.init if isinstance(options.init, str) else partial(_load_given_centers, source, request),
         start=start,
-        searches=options.algorithm != "lloyd" and batch_size == 1,
+        searches=options.algorithm != "lloyd",
         n_init=options.run_count if isinstance(options.init, str) or callable(options.init) else 1,
         max_iter=options.max_iter,
         tol=float(options.tol),

@@ -29,9 +29,11 @@ def should_refine_hartigan(source: InMemorySource, k: int) -> bool:
 
 def refine_hartigan(source: InMemorySource, result: LloydResult, max_iter: int) -> LloydResult:
     """`result`, continued until no move of a single row lowers the objective."""
-    points = to_host(source.block.take_points(source.context.arange(source.shape[1])[None, :]))[0]
-    host_weights = source.get_host_weights()
-    weights = np.ones(len(points)) if host_weights is None else host_weights[0]
+    batch_size, n, _ = source.shape
+    rows = source.context.xp.broadcast_to(source.context.arange(n), (batch_size, n))
+    points = to_host(source.block.take_points(rows))
+    weights = source.get_host_weights()
+    weights = np.ones((batch_size, n)) if weights is None else weights
     for _ in range(tuning.MAX_HARTIGAN_ROUNDS):
         converged = run_lloyd(source, result.centers, ConvergenceCriterion(max_iter))
         result = converged._replace(n_iter=result.n_iter)
@@ -53,23 +55,27 @@ def _move_rows(
     statistics = ClusterStatistics(to_host(source.reduce_rows(STATISTICS, assignment).packed).copy())
     min_gain = _MIN_GAIN_ULPS * float(context.xp.finfo(centers.dtype).eps)
     prepared_centers = metric.prepare_points(context, centers)
-    costs = source.block.compute_costs(prepared_centers, slice(0, len(points)), context.accumulator_dtype)
+    costs = source.block.compute_costs(prepared_centers, slice(0, points.shape[1]), context.accumulator_dtype)
     is_candidate, _ = _find_best_moves(metric, to_host(costs), statistics, labels, weights, min_gain)
     queues = np.argsort(~is_candidate, axis=1, stable=True)[:, : is_candidate.sum(axis=1).max()]
-    row_statistics = ClusterStatistics.from_sums(points * weights[:, None], weights).packed
+    row_statistics = ClusterStatistics.from_sums(points * weights[..., None], weights).packed
 
     # Each solution takes its candidate rows in turn, and evaluates each against its current centers.
     host_centers = to_host(centers)
     has_moved = False
+    all_solutions = np.arange(len(labels))
+    problems = all_solutions % len(points)  # 0 if the solutions share their rows
     for rows in queues.T:
-        assigned = labels[np.arange(len(rows)), rows]
-        costs = metric.compute_costs(np, points[rows, None, :] - metric.prepare_points(HOST, host_centers))
+        assigned = labels[all_solutions, rows]
+        differences = points[problems, rows, None] - metric.prepare_points(HOST, host_centers)
+        costs = metric.compute_costs(np, differences)[:, None]
         should_move, targets = _find_best_moves(
-            metric, costs[:, None], statistics, assigned[:, None], weights[rows, None], min_gain
+            metric, costs, statistics, assigned[:, None], weights[problems, rows, None], min_gain
         )
         (solutions,) = np.nonzero(should_move[:, 0])
-        statistics.packed[solutions, assigned[solutions]] -= row_statistics[rows[solutions]]
-        statistics.packed[solutions, targets[solutions, 0]] += row_statistics[rows[solutions]]
+        moved_statistics = row_statistics[problems[solutions], rows[solutions]]
+        statistics.packed[solutions, assigned[solutions]] -= moved_statistics
+        statistics.packed[solutions, targets[solutions, 0]] += moved_statistics
         host_centers = metric.compute_centers(HOST, statistics.sums, statistics.weights, host_centers)
         has_moved |= len(solutions) > 0
     return context.asarray(host_centers) if has_moved else None

@@ -4,11 +4,13 @@ A batch item that has finished, or that has an empty cluster, is frozen until th
 therefore does not depend on how often it polls.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from ..arrays import Array, get_array_context, move_array, to_host
+from ..arrays.nested import map_arrays
 from ..kernels.assignment import Assignment
 from ..sources import DataSource
 from ..sources.checkpoint import Checkpoint
@@ -47,17 +49,20 @@ class LloydResult(NamedTuple):
     def assignment(self) -> Assignment:
         return Assignment(self.centers, self.labels)
 
-    def select_with(self, other: Self, indices: np.ndarray) -> Self:
-        """The batch items `indices` of this result followed by `other`."""
+    @classmethod
+    def concatenate_items(cls, results: Sequence[Self]) -> Self:
+        """One batch of the items of all `results`. It has labels only if they all do."""
+        return cls._make(
+            None if any(array is None for array in arrays) else get_array_context(arrays[0]).xp.concat(arrays)
+            for arrays in zip(*results, strict=True)
+        )
 
-        def select_items(first: Array, second: Array) -> Array:
-            if first is None or second is None:
-                return None
-            context = get_array_context(first)
-            both = context.xp.concat([first, second])
-            return context.xp.take(both, context.asarray(indices, context.index_dtype), axis=0)
+    def select_items(self, indices: np.ndarray) -> Self:
+        def take_items(array: Array) -> Array:
+            context = get_array_context(array)
+            return context.xp.take(array, context.asarray(indices, context.index_dtype), axis=0)
 
-        return self._make(map(select_items, self, other))
+        return map_arrays(take_items, self)
 
 
 def initialize_state(source: DataSource, assignment: Assignment, completed_iterations: int) -> LloydState:

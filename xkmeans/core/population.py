@@ -1,4 +1,7 @@
-"""The search on few rows: merge-split moves on a population of solutions, keeping the best."""
+"""The search on few rows: merge-split moves on a population of solutions, keeping the best.
+
+A batch of b problems is searched at once. Its P solutions for each problem are consecutive batch items.
+"""
 
 from dataclasses import replace
 
@@ -22,54 +25,57 @@ _DUPLICATE_EXPONENT = 0.7  # inertias within eps to this power differ only by th
 def search_population(
     source: InMemorySource,
     seeds: Array,
+    population_size: int,
     criterion: ConvergenceCriterion,
     rng: np.random.Generator,
     callbacks: CallbackDispatcher,
 ) -> LloydResult:
-    """The best solution that the population `seeds` (B, k, d) leads to."""
-    context = source.context
-    population_size, k, _ = seeds.shape
-    population = run_lloyd(source, seeds, criterion, callbacks=callbacks)
-    inertias = to_host(source.reduce_rows(INERTIA, population.assignment))
-    if context.xp.any(population.weights == 0):  # every row lies on a center
-        return population.select_with(population, np.argmin(inertias, keepdims=True))
+    """The best solution of each problem that the `seeds` (b × `population_size`, k, d) lead to."""
 
-    min_gain = (
-        tuning.TRIAL_IMPROVEMENT_FRACTION * tuning.MIN_RELATIVE_IMPROVEMENT / source.metric.objective_scale
-    )
-    trial_criterion = replace(criterion, get_min_improvement=lambda: min_gain * float(inertias.min()))
-    max_no_improvement = tuning.get_max_no_improvement(population_size)
+    def compute_inertias(solutions: LloydResult) -> np.ndarray:
+        return to_host(source.reduce_rows(INERTIA, solutions.assignment)).reshape(-1, population_size)
+
+    eps = source.context.eps
+    population = run_lloyd(source, seeds, criterion, callbacks=callbacks)
+    inertias = compute_inertias(population)
+    indices = np.arange(inertias.size).reshape(inertias.shape)
+    if source.context.xp.all(source.context.xp.any(population.weights == 0, axis=1)):
+        return population.select_items(indices[:, 0])  # every row lies on a center
+
+    min_gain = tuning.MIN_TRIAL_GAIN / source.metric.objective_scale
+    trial_criterion = replace(criterion, get_min_improvement=lambda: min_improvements)
     no_improvement_count = 0
     for round_number in range(1, tuning.MAX_POPULATION_ROUNDS + 1):
-        best_inertia = float(inertias.min())
-        if no_improvement_count == max_no_improvement or callbacks.stopped or not best_inertia > 0:
+        best_inertias = inertias.min(axis=1)
+        is_finished = no_improvement_count == tuning.get_max_no_improvement(population_size)
+        if is_finished or callbacks.stopped or not best_inertias.any():
             break
+        min_improvements = source.context.asarray(
+            np.repeat(min_gain * best_inertias, population_size), source.context.accumulator_dtype
+        )
         proposals = _propose_moves(source, population.assignment, no_improvement_count, rng)
         trials = run_lloyd(source, proposals, trial_criterion)
-        trial_inertias = to_host(source.reduce_rows(INERTIA, trials.assignment))
-        has_improved = trial_inertias.min() < best_inertia * (1 - tuning.MIN_RELATIVE_IMPROVEMENT)
-        no_improvement_count = 0 if has_improved else no_improvement_count + 1
 
-        inertias = np.concatenate([inertias, trial_inertias])
-        selected = _rank_solutions(inertias, context.eps)[:population_size]
-        population = population.select_with(trials, selected)
-        inertias = inertias[selected]
+        inertias = np.concatenate([inertias, compute_inertias(trials)], axis=1)
+        ranking = _rank_solutions(inertias, eps)[:, :population_size]
+        selected = np.take_along_axis(np.hstack([indices, indices + indices.size]), ranking, axis=1)
+        population = LloydResult.concatenate_items([population, trials]).select_items(selected.ravel())
+        inertias = np.take_along_axis(inertias, ranking, axis=1)
+        gains = (best_inertias - inertias[:, 0]) / np.where(best_inertias > 0, best_inertias, 1)
+        no_improvement_count = 0 if gains.mean() > tuning.MIN_ROUND_GAIN else no_improvement_count + 1
         callbacks.report_step("search", round_number, population.centers[:1, ...])
 
-    if should_refine_hartigan(source, k) and not callbacks.stopped:
+    if should_refine_hartigan(source, seeds.shape[1]) and not callbacks.stopped:
         population = refine_hartigan(source, population, criterion.max_iter)
-        inertias = to_host(source.reduce_rows(INERTIA, population.assignment))
-    return population.select_with(population, _rank_solutions(inertias, context.eps)[:1])
+        inertias = compute_inertias(population)
+    return population.select_items(indices[:, 0] + _rank_solutions(inertias, eps)[:, 0])
 
 
 def _rank_solutions(inertias: np.ndarray, eps: float) -> np.ndarray:
-    """Best first, with duplicates last. Duplicates differ by rounding, which must not order them."""
-    order = np.argsort(inertias, stable=True)
-    is_distinct = np.append(True, inertias[order[1:]] > inertias[order[:-1]] * (1 + eps**_DUPLICATE_EXPONENT))
-    distinct = np.minimum.reduceat(order, np.flatnonzero(is_distinct))
-    is_duplicate = np.ones(len(order), bool)
-    is_duplicate[distinct] = False
-    return np.concatenate([distinct, np.flatnonzero(is_duplicate)])
+    """The order of each row: best first, with duplicates last. Their rounding must not order duplicates."""
+    is_equal = np.isclose(inertias[:, :, None], inertias[:, None, :], eps**_DUPLICATE_EXPONENT, 0)
+    is_duplicate = np.tril(is_equal, -1).any(axis=2)
+    return np.argsort(np.where(is_duplicate, np.inf, inertias), axis=1, stable=True)
 
 
 def _propose_moves(

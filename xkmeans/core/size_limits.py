@@ -176,7 +176,7 @@ def _find_start(source: DataSource, run: Run, limits: SizeLimits) -> tuple[Array
     config = run.config
     sample_size = min(max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * config.k), source.sample_limit)
     is_tight = np.all(limits.upper <= _MAX_TIGHT_RATIO * limits.lower)
-    run_algorithm = select_algorithm(config)
+    run_algorithm = select_algorithm(config, source)
     sample = None
     if is_tight and batch_size == 1 and n > 2 * sample_size:
         sample = Sampler(source, run.rng).draw_sample(sample_size)

@@ -40,7 +40,7 @@ def solve_kmeans(
 
 def find_best_run(source: DataSource, config: FitConfig, callbacks: CallbackDispatcher) -> LloydResult:
     """For each batch item, the run of least inertia."""
-    run_algorithm = select_algorithm(config)
+    run_algorithm = select_algorithm(config, source)
     if config.limits is not None:
         from .size_limits import run_within_limits as run_algorithm  # imports SciPy's sparse solvers
 
@@ -55,7 +55,8 @@ def find_best_run(source: DataSource, config: FitConfig, callbacks: CallbackDisp
         result = run_algorithm(source, Run(config, callbacks))
         inertia = to_host(source.reduce_rows(INERTIA, result.assignment))
         is_better = inertia < best_inertia * (1 - INERTIA_TOLERANCE_EPS * source.context.eps)
-        best = best.select_with(result, np.arange(batch_size) + batch_size * is_better)
+        both = LloydResult.concatenate_items([best, result])
+        best = both.select_items(np.arange(batch_size) + batch_size * is_better)
         best_inertia = np.where(is_better, inertia, best_inertia)
     return best
 

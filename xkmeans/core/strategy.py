@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..arrays import Array, to_host
+from ..arrays import Array, generate_slices, to_host
 from ..kernels.assignment import Assignment
 from ..kernels.center_groups import Routing
 from ..kernels.reductions import INERTIA
@@ -18,7 +18,7 @@ from ..sources.checkpoint import Checkpoint
 from ..transport.limits import SizeLimits
 from . import tuning
 from .assignment import EXACT_RULE, AssignmentRule, list_reductions
-from .callback import CallbackDispatcher
+from .callback import NO_CALLBACK, CallbackDispatcher
 from .convergence import ConvergenceCriterion
 from .lloyd import run_lloyd
 from .lloyd_state import LloydResult
@@ -49,42 +49,21 @@ class FitConfig:
 class Run:
     """The settings and the random numbers of the run that `callbacks.run` counts."""
 
-    def __init__(self, config: FitConfig, callbacks: CallbackDispatcher) -> None:
+    def __init__(
+        self, config: FitConfig, callbacks: CallbackDispatcher, rng: np.random.Generator | None = None
+    ) -> None:
         self.config = config
         self.callbacks = callbacks
         self.criterion = ConvergenceCriterion(config.max_iter, config.tol)
         # Each run has its own random stream, so a larger n_init only adds runs.
-        self.rng = np.random.default_rng([config.seed, callbacks.run])
+        self.rng = rng or np.random.default_rng([config.seed, callbacks.run])
 
 
-def select_algorithm(config: FitConfig) -> Callable[[DataSource, Run], LloydResult]:
+def select_algorithm(config: FitConfig, source: DataSource) -> Callable[[DataSource, Run], LloydResult]:
     """The function that makes one run without size limits."""
-    is_searched = config.searches and isinstance(config.init, str) and config.k > 1
-    return run_search if is_searched else run_plain_lloyd
-
-
-def run_search(source: DataSource, run: Run) -> LloydResult:
-    config = run.config
-    rng = run.rng
-    if _should_use_minibatches(source, config.k):
-        seeds, centers, routing = _search_by_minibatches(source, run)
-    else:
-        sample_size = _get_sample_size(source, tuning.POPULATION_ROWS_PER_CLUSTER * config.k)
-        seeds, found = _search_by_population(Sampler(source, rng).draw_sample(sample_size), run)
-        if source.shape[1] <= sample_size:
-            criterion = ConvergenceCriterion(config.max_iter)
-            result = run_lloyd(source, found.centers, criterion, EXACT_RULE, run.callbacks, config.checkpoint)
-            return result._replace(n_iter=np.minimum(found.n_iter + result.n_iter - 1, config.max_iter))
-        centers = found.centers
-        routing = None
-
-    result = _refine_centers(source, centers, routing, run)
-    if config.start is not None and _read_inertia(source, result.centers) > _read_inertia(
-        source, config.start
-    ):
-        # A search on samples can end above its start.
-        return run_lloyd(source, seeds, run.criterion, EXACT_RULE, run.callbacks, config.checkpoint)
-    return result
+    if not config.searches or callable(config.init) or config.k == 1:
+        return run_plain_lloyd
+    return run_search if source.shape[0] == 1 else run_batch_search
 
 
 def run_plain_lloyd(source: DataSource, run: Run) -> LloydResult:
@@ -94,44 +73,95 @@ def run_plain_lloyd(source: DataSource, run: Run) -> LloydResult:
     return run_lloyd(source, start, run.criterion, EXACT_RULE, run.callbacks, config.checkpoint)
 
 
+def run_search(source: DataSource, run: Run) -> LloydResult:
+    """Merge-split moves, on a population of solutions or between mini-batches, and then Lloyd's iteration."""
+    config = run.config
+    sample_size = _get_population_sample_size(source, config.k)
+    routing = None
+    if sample_size is None:
+        seeds, centers, routing = _search_by_minibatches(source, run)
+    else:
+        sample = Sampler(source, run.rng).draw_sample(sample_size)
+        population_size = _get_population_size(sample, config.k)
+        seeds = _choose_seeds(sample, run, population_size)
+        run.callbacks.report_step("seeding", 0, seeds)
+        found = search_population(sample, seeds, population_size, run.criterion, run.rng, run.callbacks)
+        del sample
+        if source.shape[1] <= sample_size:
+            return _finish_search(source, found, run, ConvergenceCriterion(config.max_iter))
+        centers = found.centers
+
+    result = _refine_centers(source, centers, routing, run)
+    if config.start is None or _read_inertia(source, result.centers) <= _read_inertia(source, config.start):
+        return result
+    # A search on samples can end above its start.
+    return run_lloyd(source, seeds[:1, ...], run.criterion, EXACT_RULE, run.callbacks, config.checkpoint)
+
+
+def run_batch_search(source: DataSource, run: Run) -> LloydResult:
+    """`run_search` for each problem of a batch: many at once if they are small, or else one at a time."""
+    assert isinstance(source, InMemorySource)
+    config = run.config
+    batch_size, n, d = source.shape
+    is_small = n <= (_get_population_sample_size(source, config.k) or 0)
+    population_size = _get_population_size(source, config.k) if is_small else 1
+    chunk_size = tuning.get_search_chunk_size(population_size * n * (d + config.k)) if is_small else 1
+    results = []
+    for problems in generate_slices(batch_size, chunk_size):
+        chunk = source.select_problems(problems, population_size)
+        start = None if config.start is None else config.start[problems, ...]
+        chunk_run = Run(replace(config, start=start, compute_labels=False), NO_CALLBACK, run.rng)
+        if is_small:
+            seeds = _choose_seeds(chunk, chunk_run, chunk.shape[0])
+            result = search_population(chunk, seeds, population_size, run.criterion, run.rng, NO_CALLBACK)
+        else:
+            result = run_search(chunk, chunk_run)
+        results.append(result._replace(labels=None))
+    found = LloydResult.concatenate_items(results)
+    run.callbacks.report_step("search", 1, found.centers)
+    if is_small:
+        return _finish_search(source, found, run, ConvergenceCriterion(config.max_iter))
+    return _finish_search(source, found, run, ConvergenceCriterion(0))._replace(converged=found.converged)
+
+
+def _finish_search(
+    source: DataSource, found: LloydResult, run: Run, criterion: ConvergenceCriterion
+) -> LloydResult:
+    """Continue the iterations that led to `found`."""
+    result = run_lloyd(source, found.centers, criterion, EXACT_RULE, run.callbacks, run.config.checkpoint)
+    return result._replace(n_iter=np.minimum(found.n_iter + result.n_iter - 1, run.config.max_iter))
+
+
+def _get_population_sample_size(source: DataSource, k: int) -> int | None:
+    """The most rows that a population searches, or None if mini-batches are faster."""
+    _, n, d = source.shape
+    size = tuning.get_population_sample_size(n, k, d, allows_minibatches=source.metric.additive)
+    return size and min(size, source.sample_limit)
+
+
+def _get_population_size(source: DataSource, k: int) -> int:
+    size = tuning.get_population_size(source.shape[1], k, source.shape[2])
+    return size if source.metric.additive else min(size, tuning.MAX_MEDIAN_POPULATION)
+
+
 def _seed_plain_lloyd(source: DataSource, run: Run) -> Array | Assignment:
     batch_size, n, _ = source.shape
-    k = run.config.k
-    sample = source
-    if batch_size == 1 and run.config.init != "random":
-        sample_size = _get_sample_size(source, tuning.SEEDING_ROWS_PER_CLUSTER * k)
-        sample = Sampler(source, run.rng).draw_sample(sample_size)
-    is_large_batch = batch_size > 1 and math.prod(source.shape) * k > tuning.MAX_GREEDY_BATCH_WORK
-    if is_large_batch and run.config.init == "auto" and run.config.start is None:
-        centers = init_in_rounds(sample, tuning.get_rough_seed_counts(k, is_searched=False), run.rng)
-    else:
-        centers = _choose_seeds(sample, run, batch_size, get_default_trial_count(k))
-    is_sampled = sample.shape[1] < n
-    del sample
-    return relocate_centers_to_outliers(source, centers) if is_sampled else centers
-
-
-def _should_use_minibatches(source: DataSource, k: int) -> bool:
-    _, n, d = source.shape
-    is_large = n > tuning.MIN_SAMPLE_ROWS or n * k * d > tuning.MAX_POPULATION_WORK
-    return source.metric.additive and is_large
-
-
-def _search_by_population(sample: InMemorySource, run: Run) -> tuple[Array, LloydResult]:
-    """The first solution's seeds, and the best solution."""
-    _, n, d = sample.shape
-    k = run.config.k
-    population_size = tuning.get_population_size(n, k, d)
-    if not sample.metric.additive:
-        population_size = min(population_size, tuning.MAX_MEDIAN_POPULATION)
-    seeds = _choose_seeds(sample, run, population_size, get_default_trial_count(k))
-    run.callbacks.report_step("seeding", 0, seeds)
-    return seeds[:1, ...], search_population(sample, seeds, run.criterion, run.rng, run.callbacks)
+    config = run.config
+    sample_size = min(
+        max(tuning.MIN_SAMPLE_ROWS, tuning.SEEDING_ROWS_PER_CLUSTER * config.k), source.sample_limit
+    )
+    is_large_batch = batch_size > 1 and math.prod(source.shape) * config.k > tuning.MAX_GREEDY_BATCH_WORK
+    if is_large_batch and config.init == "auto" and config.start is None:
+        return init_in_rounds(source, tuning.get_rough_seed_counts(config.k), run.rng)
+    if batch_size > 1 or config.init == "random":
+        return _choose_seeds(source, run, batch_size)
+    centers = _choose_seeds(Sampler(source, run.rng).draw_sample(sample_size), run, 1)
+    return relocate_centers_to_outliers(source, centers) if sample_size < n else centers
 
 
 def _search_by_minibatches(source: DataSource, run: Run) -> tuple[Array, Array, Routing | None]:
     """The seeds, the centers that they lead to, and the routing with which to refine those."""
-    _, n, d = source.shape
+    n = source.shape[1]
     config = run.config
     k = config.k
     keeps_bounds = isinstance(source, InMemorySource)
@@ -139,39 +169,28 @@ def _search_by_minibatches(source: DataSource, run: Run) -> tuple[Array, Array, 
         source = Sampler(source, run.rng).draw_sample(n)
     sample_size = max(tuning.MINIBATCH_SEEDING_ROWS_PER_CLUSTER * k, tuning.MIN_SEEDING_ROWS)
     sample = Sampler(source, run.rng).draw_sample(min(sample_size, source.sample_limit))
-    if tuning.should_seed_by_population(k, d):
-        seeds, found = _search_by_population(sample, run)
-        centers = found.centers
+    if config.init == "auto" and config.start is None:
+        seeds = init_random(sample, k, run.rng, 1)  # the moves correct them for less than k-means++ costs
     else:
-        if config.init != "auto" or config.start is not None:
-            seeds = _choose_seeds(sample, run, 1, tuning.MINIBATCH_SEEDING_TRIALS)
-        elif tuning.should_seed_randomly(k, d):
-            seeds = init_random(sample, k, run.rng, 1)
-        elif d >= tuning.MIN_GREEDY_SEEDING_COLUMNS:
-            seeds = _choose_seeds(sample, run, 1, tuning.MINIBATCH_SEEDING_TRIALS)
-        else:
-            seeds = init_in_rounds(sample, tuning.get_rough_seed_counts(k, is_searched=True), run.rng)
-        centers = seeds
-        run.callbacks.report_step("seeding", 0, seeds)
+        seeds = _choose_seeds(sample, run, 1, tuning.MINIBATCH_SEEDING_TRIALS)
     del sample
-    if tuning.should_skip_minibatches(k, d) or run.callbacks.stopped:
-        return seeds, centers, None
-    return seeds, *run_minibatch(source, centers, run.rng, run.callbacks, keeps_bounds)
+    run.callbacks.report_step("seeding", 0, seeds)
+    if run.callbacks.stopped:
+        return seeds, seeds, None
+    return seeds, *run_minibatch(source, seeds, run.rng, run.callbacks, keeps_bounds)
 
 
-def _get_sample_size(source: DataSource, row_count: int) -> int:
-    return min(max(tuning.MIN_SAMPLE_ROWS, row_count), source.sample_limit)
-
-
-def _choose_seeds(source: DataSource, run: Run, batch_size: int, trial_count: int) -> Array:
-    xp = source.context.xp
+def _choose_seeds(source: DataSource, run: Run, batch_size: int, trial_count: int | None = None) -> Array:
+    """`batch_size` sets of seeds, by the method that `init` names."""
     config = run.config
     if config.init == "random":
         return init_random(source, config.k, run.rng, batch_size)
-    start = (
-        batch_size if config.start is None else xp.concat([config.start] * (batch_size // source.shape[0]))
+    start = batch_size
+    if config.start is not None:
+        start = source.context.xp.repeat(config.start, batch_size // config.start.shape[0], axis=0)
+    return init_kmeans_plusplus(
+        source, config.k, run.rng, trial_count or get_default_trial_count(config.k), start
     )
-    return init_kmeans_plusplus(source, config.k, run.rng, trial_count, start)
 
 
 def _refine_centers(source: DataSource, centers: Array, routing: Routing | None, run: Run) -> LloydResult:

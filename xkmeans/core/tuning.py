@@ -25,30 +25,12 @@ GAIN_TIE_TOLERANCE = 1e-9  # equal gains of two candidate rows differ by each ba
 _MAX_SEEDING_CANDIDATES = 256  # of one round; each is compared with every other
 MAX_GREEDY_BATCH_WORK = 2**32  # b × n × k × d; above it, the trials of greedy seeding dominate the time
 MINIBATCH_SEEDING_TRIALS = 2  # for init='k-means++' and `start`; merge-split moves do the work of more
-MIN_GREEDY_SEEDING_COLUMNS = 512  # on tag sets this wide, seeds without trials end 0.3% higher
 MIN_SEEDING_ROWS = 2**12
 MINIBATCH_SEEDING_ROWS_PER_CLUSTER = 4
 
 
-def should_seed_by_population(k: int, d: int) -> bool:
-    """A whole search on the seeding sample then costs less than the mini-batches that it saves."""
-    return k <= 32 and k * d <= 2**10
-
-
-def should_skip_minibatches(k: int, d: int) -> bool:
-    """The seeding sample then determines the centers about as precisely as mini-batches would."""
-    return k <= 16 and k * d <= 2**8
-
-
-def should_seed_randomly(k: int, d: int) -> bool:
-    """Merge-split moves then correct random seeds for less than k-means++ costs."""
-    return k * d > (2**15 if k >= 512 else 2**18)
-
-
-def get_rough_seed_counts(k: int, is_searched: bool) -> list[int]:
-    """The seeds after each round. Before a search, more than four rounds do not lower the objective."""
-    if is_searched:
-        return sorted({-(-k // 2**exponent) for exponent in range(4)})
+def get_rough_seed_counts(k: int) -> list[int]:
+    """The number of seeds after each round of k-means++ without trials."""
     counts = [1]
     while (count := counts[-1]) < k:  # seeds of one round can share a cluster, most often when few are left
         counts.append(count + 1 + min(count // 4, (k - count) // 3))
@@ -106,14 +88,12 @@ def get_decays(step_count: int, steps_per_epoch: int) -> np.ndarray:
 MIN_CLUSTERS_PER_MOVE = 4  # a move involves three clusters, and the estimates assume that the others stay
 MAX_ALL_PAIRS_K = 512  # above it, comparing all centers would take a tenth of a mini-batch
 MERGE_WINDOW_SIZE = 64
-MAX_OUTLIER_ROUNDS = 8  # each costs a pass
-# Of the objective. After a round that gains less, only the clusters' own tails are left.
-MIN_OUTLIER_GAIN = 0.01
-OUTLIER_COST_FACTOR = 2  # a merge costs up to twice Ward's estimate until the partner's center is updated
+MAX_NO_IMPROVEMENT = 3  # the rounds of moves without a gain that end a search
+MIN_OUTLIER_GAIN = 0.003  # of the inertia; a round whose moves promise less is the last
 
 
 def get_outlier_count(d: int) -> int:
-    """The farthest rows that are examined: enough for several small clusters, in at most 32 MB."""
+    """The costly rows that are examined: enough for several small clusters, in at most 32 MB."""
     return max(min(2**22 // d, 256), 16)
 
 
@@ -157,10 +137,23 @@ def may_route(k: int, d: int) -> bool:
 
 # The population search.
 
-MIN_RELATIVE_IMPROVEMENT = 3e-4  # of a round; a smaller one is a variant of the same local optimum
-TRIAL_IMPROVEMENT_FRACTION = 0.1  # of that, below which the Lloyd iterations of a trial stop
+MIN_ROUND_GAIN = 3e-4  # of the inertia; a round that gains less found a variant of the same local optimum
+MIN_TRIAL_GAIN = MIN_ROUND_GAIN / 10  # a trial's iterations stop at an update that gains less
 MAX_POPULATION_ROUNDS = 60  # bounds the time on data with no clusters
 MAX_MEDIAN_POPULATION = 4  # medians are computed for one solution at a time, so they share no cost
+
+
+def get_population_sample_size(n: int, k: int, d: int, allows_minibatches: bool) -> int | None:
+    """The most rows that a population searches, or None if mini-batches are faster."""
+    if not allows_minibatches or (n <= MIN_SAMPLE_ROWS and n * k * d <= MAX_POPULATION_WORK):
+        return max(MIN_SAMPLE_ROWS, POPULATION_ROWS_PER_CLUSTER * k)
+    # A sample determines a few narrow centers about as precisely as mini-batches would.
+    return max(MIN_SEEDING_ROWS, 512 * k) if k <= 32 and k * d <= 2**10 else None
+
+
+def get_search_chunk_size(values_per_problem: int) -> int:
+    """The problems of a batch that are searched at once. This bounds the copies of their rows."""
+    return max(2**24 // values_per_problem, 1)
 
 
 def get_population_size(n: int, k: int, d: int) -> int:
@@ -170,7 +163,7 @@ def get_population_size(n: int, k: int, d: int) -> int:
 
 def get_max_no_improvement(population_size: int) -> int:
     """The rounds without improvement that end the search. A large population tries many moves in each."""
-    return 2 if population_size >= 8 else 3
+    return 2 if population_size >= 8 else MAX_NO_IMPROVEMENT
 
 
 def get_move_noise(no_improvement_count: int) -> float:

@@ -1,5 +1,6 @@
 """The reductions over rows: each computes its result on one block, and merges the results of two."""
 
+import math
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,7 +9,15 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from ..arrays import Array, find_top_indices, generate_slices, get_array_context, take_rows, to_host
+from ..arrays import (
+    Array,
+    Namespace,
+    find_top_indices,
+    generate_slices,
+    get_array_context,
+    take_rows,
+    to_host,
+)
 from .assignment import AssignedBlock
 from .statistics import ClusterStatistics
 
@@ -18,6 +27,8 @@ _VALUES_PER_STEP = 2**19  # fixed, so that free memory cannot change the roundin
 # In units of eps. The same clusters in another order differ by this much rounding, which must not decide.
 INERTIA_TOLERANCE_EPS = 64
 _HASH_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)  # 2⁶⁴ divided by the golden ratio
+_INDEX_MULTIPLIER = 0x4F1BBCDD  # 2³¹ divided by the golden ratio
+_INT32_MAX = 2**31 - 1
 NO_COST = -1.0  # in place of the cost of a row or cluster that has no weight
 
 
@@ -32,10 +43,21 @@ class Reduction(Generic[Result]):
     merge_in_place: Callable[[Result, Result], Result] | None = field(default=None, compare=False)
 
 
-class FarthestRows(NamedTuple):
-    costs: Array  # (B, count), largest first
-    points: Array  # (B, count, d)
+class CostlyRows(NamedTuple):
+    """A priority sample: the rows of highest priority, which is weight × cost / √u for a uniform u."""
+
+    priorities: Array  # (B, count), descending
+    costs: Array  # (B, count)
     weights: Array  # (B, count)
+    labels: Array  # (B, count)
+    points: Array  # (B, count, d)
+
+    def compute_probabilities(self, xp: Namespace) -> Array:
+        """The probability (B, count) that each row was drawn: that its priority exceeds the lowest."""
+        masses = self.costs * self.weights
+        threshold = self.priorities[:, -1:]
+        is_certain = (masses >= threshold) | (masses <= 0)
+        return xp.where(is_certain, 1.0, masses / xp.where(is_certain, math.inf, threshold)) ** 2
 
 
 class FarthestPerCluster(NamedTuple):
@@ -115,22 +137,30 @@ def _get_masked_costs(assigned: AssignedBlock) -> Array:
     return costs if weights is None else assigned.block.xp.where(weights > 0, costs, NO_COST)
 
 
-def _find_farthest_rows(count: int, assigned: AssignedBlock) -> FarthestRows:
+def _draw_costly_rows(count: int, assigned: AssignedBlock) -> CostlyRows:
     block = assigned.block
-    all_costs = _get_masked_costs(assigned)
-    rows = find_top_indices(block.context, all_costs, count)
-    costs = take_rows(block.context, all_costs, rows)
-    weights = (
-        block.xp.ones_like(costs) if block.weights is None else take_rows(block.context, block.weights, rows)
+    context = block.context
+    xp = block.xp
+    costs = _get_masked_costs(assigned)
+    # u is a multiplicative hash of the row's index in the source, so the blocks do not affect the sample.
+    hashes = context.arange(block.shape[1], xp.int32) + assigned.rows.start % _INT32_MAX
+    hashes = ~(hashes * _INDEX_MULTIPLIER) & _INT32_MAX | 1
+    priorities = costs / xp.sqrt(context.to_accumulator_dtype(hashes) / _INT32_MAX)
+    if block.weights is not None:
+        priorities = priorities * block.weights
+    rows = find_top_indices(context, priorities, count)
+    priorities, costs, labels = (
+        take_rows(context, values, rows) for values in (priorities, costs, assigned.get_labels())
     )
-    return FarthestRows(costs, block.take_points(rows), weights)
+    weights = xp.ones_like(costs) if block.weights is None else take_rows(context, block.weights, rows)
+    return CostlyRows(priorities, costs, weights, labels, block.take_points(rows))
 
 
-def _merge_farthest_rows(count: int, first: FarthestRows, second: FarthestRows) -> FarthestRows:
+def _merge_costly_rows(count: int, first: CostlyRows, second: CostlyRows) -> CostlyRows:
     context = get_array_context(first.costs)
-    both = FarthestRows(*(context.xp.concat(pair, axis=1) for pair in zip(first, second, strict=True)))
-    indices = find_top_indices(context, both.costs, count)
-    return FarthestRows(*(take_rows(context, values, indices) for values in both))
+    both = CostlyRows(*(context.xp.concat(pair, axis=1) for pair in zip(first, second, strict=True)))
+    indices = find_top_indices(context, both.priorities, count)
+    return CostlyRows(*(take_rows(context, values, indices) for values in both))
 
 
 def _find_farthest_per_cluster(assigned: AssignedBlock) -> FarthestPerCluster:
@@ -173,7 +203,7 @@ FARTHEST_PER_CLUSTER = Reduction(
 )
 
 
-def make_farthest_rows_reduction(count: int) -> Reduction[FarthestRows]:
-    """Finds the `count` rows that are farthest from their centers."""
-    compute = partial(_find_farthest_rows, count)
-    return Reduction(f"farthest-{count}", compute, partial(_merge_farthest_rows, count), FarthestRows)
+def make_costly_rows_reduction(count: int) -> Reduction[CostlyRows]:
+    """Draws `count` rows, each in proportion to its weighted cost squared. The costliest are certain."""
+    compute = partial(_draw_costly_rows, count)
+    return Reduction(f"costly-{count}", compute, partial(_merge_costly_rows, count), CostlyRows)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..arrays import Array, get_center_dtype, is_sparse, to_host
+from ..arrays.nested import map_arrays
 from ..kernels import KernelSet
 from ..kernels.assignment import Accumulators, AssignedBlock, Assignment
 from ..kernels.block import Block, BlockConfig
@@ -82,6 +83,19 @@ class InMemorySource(DataSource):
             self.block.norm_range,
             context.xp.take(self.block.squared_norms, rows, axis=1),
         )
+
+    def select_problems(self, problems: slice, copy_count: int) -> "InMemorySource":
+        """Some items of a batch, each `copy_count` times in succession."""
+        block = self.block
+
+        def select_items(array: Array) -> Array:
+            items = array[problems, ...]
+            return items if copy_count == 1 else self.context.xp.repeat(items, copy_count, axis=0)
+
+        data, weights, squared_norms = map_arrays(
+            select_items, (block.data, block.sample_weights, block.squared_norms)
+        )
+        return InMemorySource(data, weights, self.config, self.kernel_set, block.norm_range, squared_norms)
 
     def get_host_weights(self) -> np.ndarray | None:
         return None if self.block.weights is None else to_host(self.block.weights)

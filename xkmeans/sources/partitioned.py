@@ -12,7 +12,7 @@ from ..arrays.nested import move_nested
 from ..kernels import KernelSet
 from ..kernels.assignment import Assignment
 from ..kernels.block import BlockConfig
-from ..kernels.reductions import Reduction, Result, make_farthest_rows_reduction
+from ..kernels.reductions import Reduction, Result, make_costly_rows_reduction
 from .base import NO_DIRECTION_MESSAGE, DataSource
 from .budget import MemoryBudget, compute_cache_budget
 from .checkpoint import Checkpoint, CheckpointRecord
@@ -114,8 +114,8 @@ class PartitionedSource(DataSource):
             values[is_zero] = values[np.resize(np.flatnonzero(~is_zero), np.count_nonzero(is_zero))]
             return values
         any_center = Assignment(self.context.full((1, 1, self.shape[2]), 1.0))
-        farthest = move_nested(self.reduce_rows(make_farthest_rows_reduction(len(values)), any_center), HOST)
-        if farthest.costs[0, 0] < 0:
+        rows = move_nested(self.reduce_rows(make_costly_rows_reduction(len(values)), any_center), HOST)
+        if rows.costs.max() < 0:
             raise ValueError(NO_DIRECTION_MESSAGE)
-        points = farthest.points[farthest.costs >= 0]
+        points = rows.points[rows.costs >= 0]
         return np.resize(points, values.shape).astype(get_center_dtype(HOST, values.dtype))
