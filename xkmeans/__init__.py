@@ -10,8 +10,8 @@ _LAZY_IMPORTS = {
     "BackendUnavailableError": "errors",
     "Clustering": "api.result",
     "KMeans": "api.estimator",
-    "ProductQuantizer": "api.product_quantizer",
-    "ResidualQuantizer": "api.residual_quantizer",
+    "ProductQuantizer": "api.quantizers",
+    "ResidualQuantizer": "api.quantizers",
     "Step": "core.callback",
     "available_backends": "runtime.backends",
     "choose_k": "analysis",
@@ -31,8 +31,8 @@ if TYPE_CHECKING:  # the same names, for type checkers and editors
     from .api.estimator import KMeans as KMeans
     from .api.fit import kmeans as kmeans
     from .api.model_file import load as load
-    from .api.product_quantizer import ProductQuantizer as ProductQuantizer
-    from .api.residual_quantizer import ResidualQuantizer as ResidualQuantizer
+    from .api.quantizers import ProductQuantizer as ProductQuantizer
+    from .api.quantizers import ResidualQuantizer as ResidualQuantizer
     from .api.result import Clustering as Clustering
     from .api.seeding import kmeans_plusplus as kmeans_plusplus
     from .core.callback import Step as Step
