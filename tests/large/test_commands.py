@@ -200,3 +200,18 @@ def test_progress_is_shown_only_on_a_terminal(X, tmp_path, monkeypatch, capsys, 
             main([*arguments, "--memory", "300kB"])
         lines = capsys.readouterr().err.splitlines()
         assert any("compiling" not in line for line in lines) == is_terminal
+
+
+def test_parquet_under_a_memory_limit_uses_only_the_system_allocator(tmp_path):
+    pq.write_table(pa.table({"emb": list(np.random.default_rng(0).random((300, 8)))}), tmp_path / "a.parquet")
+    script = """
+from contextlib import suppress
+from xkmeans.cli import main
+with suppress(SystemExit):
+    main(["fit", "a.parquet", "-k", "2", "--memory", "100kB", "--kernels", "portable", "--no-labels"])
+import pyarrow
+print(pyarrow.default_memory_pool().backend_name, pyarrow.default_memory_pool().max_memory() > 0)
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "ARROW_DEFAULT_MEMORY_POOL"}
+    output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True)
+    assert output.endswith("system True\n")

@@ -144,7 +144,7 @@ def test_inconsistent_or_ambiguous_headers(X, tmp_path):
     with pytest.raises(ValueError, match="There is no file"):
         read_shards(tmp_path / "*.parquet")
     pq.write_table(pa.table({"a": make_vector_array(X), "b": make_vector_array(X)}), tmp_path / "x.parquet")
-    with pytest.raises(ValueError, match=r"2 columns of vectors: a, b.*--vector"):
+    with pytest.raises(ValueError, match=r"2 columns of vectors: a, b.*vector="):
         read_shards(tmp_path / "x.parquet")
     with pytest.raises(ValueError, match=r"no column 'c'"):
         read_shards(tmp_path / "x.parquet", vector="c")

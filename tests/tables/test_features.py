@@ -7,7 +7,7 @@ import pytest
 from xkmeans import read_table
 from xkmeans.io.tables import TablePreprocessor
 
-from .samples import FEATURES, HEADER, ROWS, VALUES, format_csv, write_text_file
+from .samples import FEATURES, HEADER, ROWS, VALUES, copy_through_json, format_csv, write_text_file
 
 
 def make_csv_with_income(cell, row=2):
@@ -60,6 +60,19 @@ def make_csv_with_income(cell, row=2):
         ("days_since_date", [15, 640, 33, 72, 18, 41], None),
         ("spent_on", [20000, 31000, 15000, 44000, 12000, 38000], None),
         ("jobs_created", [12000, 45000, 22000, 71000, 15000, 33000], None),
+        ("population_by_zip", [66727, 21455, 73780, 78308, 900, 51299], None),
+        ("orders_per_customer_id", [20, 1, 1, 14, 3, 9], None),
+        ("count_order_id", [20, 1, 1, 14, 3, 9], None),
+        ("sales in postcode", [20, 1, 1, 14, 3, 9], None),
+        ("accounts_opened", [43843, 43860, 43877, 43894, 43911, 43928], None),
+        ("billing_zip_code", [66727, 21455, 73780, 78308, 10001, 51299], "an id"),
+        ("date_of_birth", [30301, 25333, 35363, 15395, 36426, 29435], "dates"),
+        ("member", ["Yes", "no", "", "YES", "No", "n/a"], "yes/no"),
+        ("member", [True, False] * 3, "yes/no"),
+        ("region", pd.Categorical([3, 1, 3, 2, 1, 2]), "categories"),
+        ("answers", ["1", "2,4", "1,3", "2", "1", "1,3"], "lists of codes such as 1,3"),
+        ("answers", ["1", "2,4", "1,3,4", "2", "1", "3,12"], "lists of codes such as 1,3"),
+        ("depth", ["1,25", "20,04", "0,3", "2", "1", "1,3"], None),
         ("x1", [1, 2, 3, 4, 5, 6], None),
         ("humid", [17, 3, 99, 4, 58, 21], None),
         ("salary", [45301, 45333, 45363, 45395, 45426, 45435], None),
@@ -75,19 +88,20 @@ def test_feature_selection_gives_reason_for_each_left_out_column(name, cells, re
 @pytest.mark.parametrize(
     ("name", "low", "high", "step", "is_id"),
     [
-        ("Account", 10_000, 99_999, 1, True),
+        ("Account", 10_000, 99_999_999, 1, True),
         ("CUSTID", 10_000, 99_999, 1, True),
         ("Kundennummer", 100_000, 999_999, 1, True),
         ("Phone 2", 2_000_000, 9_999_999, 1, True),
-        ("Loyalty card", 4 * 10**12, 5 * 10**12, 1, True),
-        ("Mobile", 0, 900_000, 1, False),
+        ("phone", 10_000, 99_999, 1, False),
+        ("mobile", 10_000, 99_999, 1, False),
+        ("Store", 10_000, 99_999, 1, False),
         ("Invoice", 100, 999, 100, False),
         ("salary", 30_000, 99_999, 1, False),
-        ("revenue", 10**6, 9 * 10**6, 1000, False),
-        ("x1", 10**9, 2 * 10**9, 1, False),
+        ("revenue", 10**10, 9 * 10**10, 1, False),
+        ("bytes", 4 * 10**12, 5 * 10**12, 1, False),
     ],
 )
-def test_codes_of_one_width_are_left_out(name, low, high, step, is_id):
+def test_wide_integers_are_ids_only_under_the_name_of_an_id(name, low, high, step, is_id):
     generator = np.random.default_rng(0)
     table = read_table({name: step * generator.integers(low, high, 40), "y": generator.random(40)})
     assert table.left_out == ({name: "an id"} if is_id else {})
@@ -113,7 +127,7 @@ def test_columns_match_by_name_case_or_position(tmp_path):
 @pytest.mark.parametrize("text", ["about 12", "inf"])
 def test_non_numeric_cell_error_names_its_row(tmp_path, text, row):
     path = write_text_file(tmp_path, "A title\n" + make_csv_with_income(text, row))
-    with pytest.raises(ValueError, match=f"'income'.* row {row + 3} has '{text}'.*--missing"):
+    with pytest.raises(ValueError, match=f"'income'.* row {row + 3} has '{text}'.*missing="):
         read_table(path)
     assert read_table(path, missing=[text]).filled == {"income": 1}
 
@@ -189,3 +203,55 @@ def test_spellings_of_a_blank_in_the_label_are_no_categories():
 def test_dict_of_scalars_is_one_record():
     table = read_table({"x": [1.5, 2, 4], "plan": ["Pro", "Free", "Pro"]}, categorical="plan")
     assert table.preparation.read_rows({"plan": "Free", "x": 2}).matrix.tolist() == table.matrix[[1]].tolist()
+
+
+def test_categorical_auto_adds_flags_and_text_with_few_levels():
+    source = {
+        "age": [31, 45, 28, 60, 37, 52],
+        "likes": ["Yes", "No"] * 3,
+        "plan": ["pro", "pro", "free"] * 2,
+        "region": pd.Categorical([3, 1] * 3),
+        "newsletter": ["x", None, None] * 2,
+        "name": ["Ann", "Bob", "Cy", "Di", "Ed", "Flo"],
+    }
+    frame = pd.DataFrame(source)
+    assert read_table(frame).left_out["likes"] == "yes/no: add with categorical='auto'"
+    table = read_table(frame, categorical="auto")
+    assert table.preparation.categorical_columns == ("likes", "plan", "region", "newsletter")
+    assert table.columns[-2:] == ["newsletter=(blank)", "newsletter=x"]
+    np.testing.assert_array_equal(copy_through_json(table.preparation).read_rows(frame).matrix, table.matrix)
+    table = read_table(frame.rename(columns={"plan": "auto"}), categorical="auto")
+    assert table.preparation.categorical_columns == ("auto",)
+
+
+@pytest.mark.parametrize("suffix", [".parquet", ".feather", ".dta"])
+def test_saved_categorical_codes_are_no_quantity(tmp_path, suffix):
+    frame = pd.DataFrame({"x": VALUES[:, 0], "region": pd.Categorical([3, 1, 3, 2, 1, 2])})
+    path = tmp_path / f"table{suffix}"
+    if suffix == ".dta":
+        frame.assign(region=frame.region.cat.rename_categories(str)).to_stata(path, write_index=False)
+    else:
+        getattr(frame, f"to_{suffix[1:]}")(path)
+    assert read_table(path).left_out == {"region": "categories: use with categorical="}
+
+
+@pytest.mark.parametrize(("max_count", "has_total"), [(1, True), (1, False), (9, True)])
+def test_blanks_of_a_pivot_table_are_zeros(tmp_path, max_count, has_total):
+    generator = np.random.default_rng(0)
+    is_bought = generator.random((60, 12)) < np.where(np.arange(12) // 4 == np.c_[:60] % 3, 0.85, 0.05)
+    counts = is_bought * generator.integers(1, max_count + 1, is_bought.shape)
+    frame = pd.DataFrame(counts, columns=list("abcdefghijkl"), dtype="Int64").mask(~is_bought)
+    if has_total:
+        frame["Grand Total"] = counts.sum(axis=1)
+    frame.insert(0, "buyer", [f"buyer {row}" for row in range(60)])
+    frame.to_csv(tmp_path / "pivot.csv", index=False)
+    table = read_table(tmp_path / "pivot.csv", scale="none")
+    np.testing.assert_array_equal(table.matrix, counts)
+    np.testing.assert_array_equal(table.get_values(features_only=True), counts)
+    assert table.left_out.get("Grand Total") == ("the sum of the other features" if has_total else None)
+    np.testing.assert_array_equal(copy_through_json(table.preparation).read_rows(frame).matrix, counts)
+
+
+def test_lists_of_codes_do_not_describe_clusters_as_decimals():
+    table = read_table({"x": ["1.5", "2.25", "7", "3"], "answers": ["1,3", "2", "2,4", "1"]})
+    assert list(table.get_values()) == ["x"]

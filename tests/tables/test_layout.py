@@ -1,6 +1,7 @@
-"""Summary rows, and rows with more cells than the header."""
+"""Headers, summary rows, and rows with more cells than the header."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from xkmeans import read_table
@@ -89,3 +90,48 @@ def test_repeated_header_is_not_data(tmp_path, byte_order_mark):
     table = read_table(write_text_file(tmp_path, 2 * export), scale="none")
     assert table.matrix.tolist() == 2 * [[1.5, 7], [4, 2], [9, 3]]
     assert table.notes[0].startswith("Row 5 is not data")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"Total,12,10\n{FIRST_BLOCK}{SECOND_BLOCK}",
+        f"Average,3,2.5\n{FIRST_BLOCK}{SECOND_BLOCK}Total,12,10\n",
+        f"Grand Total,12,10\nEast Total,4,3\n{FIRST_BLOCK}West Total,8,7\n{SECOND_BLOCK}",
+    ],
+)
+def test_summary_rows_above_their_rows_are_not_data(tmp_path, text):
+    assert read_values(tmp_path, "name,a,b\n" + text) == {"a": [1, 3, 2, 6], "b": [2, 1, 2, 5]}
+
+
+@pytest.mark.parametrize(
+    ("header", "names"),
+    [
+        ('id,Q1,Q2,Q3,Q4\nID,Price,Staff,Range,Queue\n"{""a"":1}",{q1},{q2},{q3},{q4}', "Q1,Q2,Q3,Q4"),
+        ("id,Shop A,,Shop B,\n,Price,Wait,Price,Wait", "Shop A Price,Shop A Wait,Shop B Price,Shop B Wait"),
+        (",A,A,B,B\nid,min,max,min,max", "A min,A max,B min,B max"),
+        (",Size,,Mass,\nid,length,width,wet,dry", "length,width,wet,dry"),
+        ("id,a,b,c,d\n,cm,cm,kg,kg", "a,b,c,d"),
+        ("country,2022,2021,2020,2019", "2022,2021,2020,2019"),
+    ],
+)
+def test_header_of_several_rows(tmp_path, header, names):
+    rows = np.random.default_rng(0).uniform(1, 9, (8, 4)).round(1)
+    lines = [f"r{index}," + ",".join(map(str, row)) for index, row in enumerate(rows)]
+    path = write_text_file(tmp_path, "\n".join([header, *lines]))
+    pd.read_csv(path, header=None).to_excel(tmp_path / "table.xlsx", header=False, index=False)
+    for source in (path, tmp_path / "table.xlsx"):
+        table = read_table(source, scale="none")
+        assert (table.columns, table.matrix.tolist()) == (names.split(","), rows.tolist())
+
+
+@pytest.mark.parametrize("share", [0.03, 0.1, 0.3])
+def test_header_above_mostly_blank_rows(tmp_path, share):
+    is_marked = np.random.default_rng(0).random((60, 30)) < share
+    frame = pd.DataFrame(np.where(is_marked, "1", "")).add_prefix("buyer_")
+    frame.insert(0, "Price", np.arange(60) * 7 % 50)
+    frame.insert(0, "Wine", "Red")
+    frame.to_csv(tmp_path / "table.csv", index=False)
+    table = read_table(tmp_path / "table.csv", scale="none")
+    assert table.columns[0] == "Price"
+    np.testing.assert_array_equal(table.matrix[:, 1:], is_marked[:, is_marked.any(axis=0)])

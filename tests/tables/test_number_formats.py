@@ -52,7 +52,7 @@ def test_each_file_has_its_own_decimal_mark(tmp_path):
     ],
 )
 def test_conflicting_decimal_evidence_names_the_cell_and_the_option(tmp_path, text, message):
-    with pytest.raises(ValueError, match=f"{message}.*--decimal"):
+    with pytest.raises(ValueError, match=f"{message}.*decimal="):
         read_values(tmp_path, text)
 
 
@@ -77,7 +77,7 @@ def test_values_do_not_depend_on_other_columns_or_files(tmp_path, seed):
         try:
             return read_table(paths, scale="none", columns=features).matrix[:5, 0].tolist()
         except ValueError as error:
-            assert "--decimal" in str(error)  # noqa: PT017
+            assert "decimal=" in str(error)  # noqa: PT017
             return None
 
     cells = make_cells()
@@ -143,7 +143,7 @@ def test_mixed_units_are_an_error(cells):
 @pytest.mark.parametrize("sentinel", ["-9999", "-999.9", "-99", "9999"])
 def test_sentinel_requires_an_option(tmp_path, sentinel):
     text = f"t,h\n21.5,40\n{sentinel},42\n22,45\n-3,50\n"
-    with pytest.raises(ValueError, match=f"in row 3.*--missing={sentinel}.*--not-missing={sentinel}"):
+    with pytest.raises(ValueError, match=f"in row 3.*missing='{sentinel}'.*not_missing='{sentinel}'"):
         read_values(tmp_path, text)
     assert read_values(tmp_path, text, missing=[sentinel])["t"][1] == 21.5
     assert read_values(tmp_path, text, not_missing=[sentinel])["t"][1] == float(sentinel)
@@ -203,5 +203,37 @@ def test_mixed_currencies_are_reported():
 
 
 def test_error_at_predict_does_not_suggest_excluding_a_feature(tmp_path):
-    with pytest.raises(ValueError, match=r"Correct it, or count it as blank with --missing 'tbc'\.$"):
+    with pytest.raises(ValueError, match=r"Correct it, or count it as blank with missing='tbc'\.$"):
         fit_and_read(tmp_path, "p,q\n1.5,1\n7,3\n", "p,q\n2,1\ntbc,3\n4,2\n")
+
+
+@pytest.mark.parametrize("code", [-200, -1, 65535, 1e20])
+def test_far_value_that_repeats_across_columns_requires_an_option(code):
+    readings = np.random.default_rng(0).normal([1200, 30, 28], [40, 0.5, 0.5], (200, 3)).round(2)
+    clean = read_table(dict(zip("abc", readings.T, strict=True)))
+    readings[::20] = code
+    source = dict(zip("abc", readings.T, strict=True))
+    for read_rows in (read_table, clean.preparation.read_rows):
+        with pytest.raises(ValueError, match=r"in row 1 is far from .* b, c.*missing=.*not_missing="):
+            read_rows(source)
+    assert read_table(source, missing=code).usable.sum() == 190
+    assert read_table(source, not_missing=code).usable.all()
+
+
+def test_shared_extremes_of_ratings_flags_and_zeros_are_measurements():
+    generator = np.random.default_rng(0)
+    values = np.c_[generator.integers(1, 6, (200, 2)), generator.random((200, 2)) < 0.1]
+    values = np.c_[values, generator.normal(50, 1, (200, 2)) * (generator.random((200, 1)) < 0.8)]
+    assert read_table(dict(zip("abcdef", values.T, strict=True))).matrix.shape == (200, 6)
+
+
+@pytest.mark.parametrize("symbol", ["$", "£", "US$ "])
+def test_comma_after_a_dollar_sign_groups_thousands(symbol):
+    source = {"health": [f"{symbol}3,341", f"{symbol}20", f"-{symbol}5,100"]}
+    assert read_table(source, scale="none").matrix.ravel().tolist() == [3341, 20, -5100]
+    assert read_table(source, scale="none", decimal=",").matrix[0, 0] == 3.341
+
+
+def test_comma_after_a_euro_sign_is_ambiguous():
+    with pytest.raises(ValueError, match="decimals or thousands"):
+        read_table({"health": ["€3,341", "€20"]})

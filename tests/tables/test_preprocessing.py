@@ -55,7 +55,7 @@ def test_log_option_replaces_the_automatic_choice():
     frame, _ = make_customers()
     assert read_table(frame, log="recency").preparation.log_columns == ("recency",)
     assert read_table(frame, log=[]).preparation.log_columns == ()
-    with pytest.raises(ValueError, match="--log names 'channel'"):
+    with pytest.raises(ValueError, match="log= names 'channel'"):
         read_table(frame, log="channel")
 
 
@@ -166,9 +166,9 @@ def test_rare_and_unseen_levels_are_pooled():
 
 
 def test_error_for_a_text_column_suggests_categorical():
-    with pytest.raises(ValueError, match="--categorical 'channel'") as error:
+    with pytest.raises(ValueError, match="categorical='channel'") as error:
         read_table(make_customers()[0], columns="spend,channel")
-    assert "--missing" not in str(error.value)
+    assert "missing=" not in str(error.value)
 
 
 def test_weights_preprocess_like_repeated_rows():

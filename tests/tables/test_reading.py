@@ -126,7 +126,7 @@ def test_pandas_positional_header_is_detected(tmp_path, width, index):
     for path in (tmp_path / "a.csv", tmp_path / "a.xlsx"):
         table = read_table(path, scale="none")
         assert table.matrix.tolist() == values.tolist()
-        assert "--header 0" in table.notes[0]
+        assert "header=0" in table.notes[0]
         assert headerless.preparation.read_rows(path).matrix.tolist() == values.tolist()
 
 
@@ -165,7 +165,7 @@ def test_row_named_total_is_data_unless_it_sums_the_others(tmp_path):
 )
 def test_ambiguous_number_requires_decimal_option(tmp_path, cell, expected_with_point, expected_with_comma):
     path = write_text_file(tmp_path, f"a;b\n5;7\n{cell};9\n")
-    with pytest.raises(ValueError, match=rf"'{cell}' in row 3.*--decimal"):
+    with pytest.raises(ValueError, match=rf"'{cell}' in row 3.*decimal="):
         read_table(path)
     assert read_table(path, decimal=".", scale="none").matrix[1, 0] == expected_with_point
     assert read_table(path, decimal=",", scale="none").matrix[1, 0] == expected_with_comma
@@ -189,7 +189,7 @@ def test_malformed_file_error_names_the_cause(tmp_path, text, message):
 
 def test_non_utf8_text_requires_encoding_option(tmp_path):
     path = write_text_file(tmp_path, "国家,排名\n中国,73\n日本,60\n", encoding="gbk")
-    with pytest.raises(ValueError, match="--encoding gbk"):
+    with pytest.raises(ValueError, match="encoding='gbk'"):
         read_table(path)
     assert read_table(path, encoding="gbk").columns == ["排名"]
 
@@ -254,5 +254,5 @@ def test_files_are_concatenated_by_column_name(tmp_path):
 
 
 def test_error_lists_each_non_numeric_value_of_a_column():
-    with pytest.raises(ValueError, match="with --missing 'tbc' --missing '<1', or"):
+    with pytest.raises(ValueError, match=r"has 'tbc', and other rows have '<1'.*missing='tbc'"):
         read_table({"visits": ["tbc", "tbc", "<1", *map(str, range(0, 90, 2))]})

@@ -149,7 +149,7 @@ def test_choice_between_vectors_and_other_columns():
     assert read_table(frame.assign(token_ids=[list(range(16))] * 30)).preparation.column == "emb"
     for lists in ([[255, 0, 0]] * 30, [[1.5] * (row % 5) for row in range(30)]):
         assert read_table(make_frame(lists)).left_out["emb"] == "lists"
-    with pytest.raises(ValueError, match=r"2 columns of vectors: emb, other.*--vector"):
+    with pytest.raises(ValueError, match=r"2 columns of vectors: emb, other.*vector="):
         read_table(frame.assign(other=frame.emb))
 
 

@@ -76,7 +76,7 @@ def test_spelling_variants_are_merged():
 
 def test_space_separated_tags_require_separator_option():
     source = {"tags": ["deep learning", "python numpy", "python"]}
-    with pytest.raises(ValueError, match="--separator"):
+    with pytest.raises(ValueError, match="separator="):
         read_tags(source)
     assert read_tags(source, separator=" ").columns == ["deep", "learning", "numpy", "python"]
     assert read_tags(source, separator="|").columns == ["deep learning", "python", "python numpy"]

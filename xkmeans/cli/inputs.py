@@ -1,13 +1,12 @@
 """From a command's parameters to its input: the files, their reader, and whether they are streamed."""
 
-import sys
+import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ..io.manifest import exclude_outputs
 from ..io.paths import STORE_SUFFIXES, detect_format, find_files
 from ..utils.text import format_bytes, parse_bytes
 from . import terminal
@@ -28,19 +27,7 @@ _IN_MEMORY_SIZE_FACTOR = 10
 
 def find_input_files(patterns: Sequence[Path]) -> list[Path]:
     """Expand directories, and patterns that the shell did not expand. Results of earlier runs are skipped."""
-    paths = []
-    for pattern in patterns:
-        matches = exclude_outputs(find_files(pattern))
-        directories = [path for path in matches or [pattern] if path.is_dir() and path.suffix != ".zarr"]
-        if directories:
-            raise ValueError(
-                f"{directories[0]} is a directory, and not one of .npy or Parquet shards. "
-                f"Name its files, as in '{directories[0] / '*.csv'}'."
-            )
-        if not matches:
-            raise ValueError(f"There is no file {pattern}.")
-        paths += matches
-    return paths
+    return [path for pattern in patterns for path in find_files(pattern)]
 
 
 def open_fit_input(
@@ -190,6 +177,10 @@ def _open_shards(
     """
     from ..io.shards.opening import is_array_file, read_shards
 
+    if streaming.memory is not None:
+        # Arrow's own allocator keeps about 100 MB that its threads have freed. Arrow reads this variable
+        # when it is imported; `set_memory_pool` would not reach the allocations of its C++ Parquet reader.
+        os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     requirement = _describe_streaming_requirement(paths, streaming)
     other_paths = [path for path in paths if not is_array_file(path) and detect_format(path) != "parquet"]
     if requirement and other_paths:
@@ -243,8 +234,6 @@ def _make_streaming_config(
     max_bytes = MAX_IN_MEMORY_BYTES if memory_limit is None else memory_limit // _IN_MEMORY_SIZE_FACTOR
     if shards.nbytes <= max_bytes and not streaming.scheduler:
         return None
-    if memory_limit is not None:
-        _use_system_allocator()
     return StreamingConfig(streaming.memory, checkpoint_directory, streaming.resume, streaming.scheduler)
 
 
@@ -258,9 +247,3 @@ def _as_list(name: str | None) -> list[str] | None:
 
 def _split_names(text: str | None) -> list[str] | None:
     return text.split(",") if text else None
-
-
-def _use_system_allocator() -> None:
-    """Arrow's own allocator keeps about 100 MB that the reading threads have freed."""
-    if pyarrow := sys.modules.get("pyarrow"):  # loaded only if the shards are Parquet
-        pyarrow.set_memory_pool(pyarrow.system_memory_pool())

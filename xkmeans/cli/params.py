@@ -26,8 +26,8 @@ DataPatterns = Annotated[
     list[Path],
     typer.Argument(
         metavar="DATA",
-        help="CSV, TSV, text, Excel, Parquet, Arrow, ARFF, JSON Lines, .npy or sparse .npz. "
-        "Several files are stacked.",
+        help="CSV, TSV, text, Excel, Parquet, Arrow, ARFF, Stata, JSON Lines, .npy, .npz, .safetensors or "
+        ".fvecs. Several files are stacked.",
     ),
 ]
 JsonFlag = Annotated[bool, _make_option(None, "Print the result as JSON, and nothing else.", "--json")]
@@ -100,7 +100,10 @@ class TableParams(ParameterGroup):
         _make_option(_TABLES, "Take the logarithm of these features. Default: detected.", metavar="A,B"),
     ] = None
     categorical: Annotated[
-        str | None, _make_option(_TABLES, "Add these columns as one-hot encoded features.", metavar="A,B")
+        str | None,
+        _make_option(
+            _TABLES, "One-hot encode these columns. auto: yes/no, and text with few levels.", metavar="A,B"
+        ),
     ] = None
     weight: Annotated[str | None, _make_option(_TABLES, "The column of sample weights.", metavar="COL")] = (
         None

@@ -18,24 +18,25 @@ def normalize_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
-def find_matching_columns(name: str, column_names: Sequence[str], by_position: bool = True) -> list[str]:
-    """The columns named `name`; or else in any letter case; or else at that position, counted from 1."""
+def find_column(name: str, column_names: Sequence[str], source_name: str, by_position: bool = True) -> str:
+    """Return the column named `name`, or else so named in any letter case, or else at that position."""
     key = normalize_name(name).casefold()
     matches = [column for column in column_names if column == name]
     matches = matches or [column for column in column_names if normalize_name(column).casefold() == key]
-    if not matches and by_position and name.isdecimal() and 1 <= int(name) <= len(column_names):
-        return [column_names[int(name) - 1]]
-    return matches
-
-
-def describe_missing_column(name: str, column_names: Sequence[str], source_name: str) -> str:
-    """The error message for a column that is not found, with the most similar name if there is one."""
+    if len(matches) > 1:
+        raise ValueError(f"{source_name} has {len(matches)} columns named {name!r}: {format_list(matches)}.")
+    if matches:
+        return matches[0]
+    if by_position and name.isdecimal() and 1 <= int(name) <= len(column_names):
+        return column_names[int(name) - 1]
     names_by_words = {split_name_words(column): column for column in column_names}
     similar_names = difflib.get_close_matches(split_name_words(name), names_by_words, n=1)
     hint = f" The most similar is {names_by_words[similar_names[0]]!r}." if similar_names else ""
     if name == "0":
         hint = " Positions count from 1."
-    return f"{source_name} has no column {name!r}. Its columns are {format_list(column_names)}.{hint}"
+    raise ValueError(
+        f"{source_name} has no column {name!r}. Its columns are {format_list(column_names)}.{hint}"
+    )
 
 
 def split_name_words(name: str) -> str:

@@ -1,5 +1,6 @@
 """The size limits of input that is read whole. Each is checked before the allocation that it guards."""
 
+from ..utils.keywords import format_option
 from ..utils.system import get_free_memory
 from ..utils.text import format_bytes
 
@@ -23,7 +24,7 @@ def check_grid_size(row_count: int, column_count: int, filled_count: int, descri
         raise ValueError(
             f"{description} spans {row_count:,} rows and {column_count:,} columns, but only {filled_count:,} "
             f"cells have values; the limit for so sparse a table is {MAX_PADDED_CELLS:,} cells. "
-            "Remove stray cells or keys, or put sparse counts in one column and use --tags."
+            "Remove stray cells or keys, or put sparse counts in one column and read them as tags."
         )
 
 
@@ -35,5 +36,6 @@ def check_memory(required_bytes: int, description: str) -> None:
     if required_bytes > free_bytes:
         raise ValueError(
             f"{description} needs at least {format_bytes(required_bytes)} of memory, and "
-            f"{format_bytes(free_bytes)} is free. Parquet and .npy files can be streamed with --memory."
+            f"{format_bytes(free_bytes)} is free. Parquet and .npy files can be streamed with "
+            f"{format_option('memory_limit')}."
         )

@@ -2,7 +2,7 @@
 
 import glob
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias, cast
@@ -15,16 +15,21 @@ COMPRESSION_SUFFIXES = (".bz2", ".gz", ".xz", ".zip", ".zst")
 PARQUET_SUFFIXES = (".parquet", ".pq")
 STORE_SUFFIXES = (".h5", ".hdf5", ".hdf", ".zarr")
 
-# Each key names a module of `tables.formats`. Any other suffix is delimited text.
+# Each key has a reader in `tables.formats`. Any other suffix is delimited text.
 _FORMAT_SUFFIXES = {
     "arff": (".arff",),
-    "arrays": (".npy", ".npz"),
+    "arrays": (".npy", ".npz", ".safetensors", ".fvecs", ".ivecs", ".bvecs"),
     "arrow": (".arrow", ".arrows", ".feather", ".ipc"),
     "excel": (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
     "jsonl": (".jsonl", ".ndjson", ".json"),
     "parquet": PARQUET_SUFFIXES,
+    "stata": (".dta",),
 }
 _PARQUET_MAGIC = b"PAR1"
+
+
+class MissingFileError(FileNotFoundError, ValueError):
+    """No file matches a path or a pattern."""
 
 
 def format_path(path: PathLike) -> str:
@@ -58,27 +63,37 @@ def detect_format(path: PathLike) -> str:
     return declared_format
 
 
-def is_shard_file(path: Path) -> bool:
-    """Whether `path` is a `.npy` or Parquet file."""
-    return path.is_file() and (path.suffix.lower() == ".npy" or detect_format(path) == "parquet")
+def _is_data_file(path: Path) -> bool:
+    """Whether `path` is a `.npy` file, a Parquet file, or a part of a saved Hugging Face dataset."""
+    if not path.is_file():
+        return False
+    return (
+        path.suffix.lower() == ".npy" or path.match("data-*-of-*.arrow") or detect_format(path) == "parquet"
+    )
 
 
-def find_files(pattern: PathLike, excluded_directories: Collection[Path] = ()) -> list[Path]:
-    """The file at a path, the shard files in a directory, or the matches of a glob pattern, sorted.
+def find_files(pattern: PathLike) -> list[Path]:
+    """Return the file at a path, the data files in a directory, or the matches of a glob pattern, sorted.
 
-    Files found under `excluded_directories`, such as an output directory, are skipped.
+    The results of an earlier run are skipped. It is an error if no file is found.
     """
     path = Path(pattern).expanduser()
     if path.is_dir() and path.suffix != ".zarr":
-        matches = [file for file in path.rglob("*") if not _is_hidden(file, path) and is_shard_file(file)]
+        matches = [file for file in path.rglob("*") if not _is_hidden(file, path) and _is_data_file(file)]
+        directories = [] if matches else [path]
     elif path.exists():
         return [path]
     else:
         matches = [Path(match) for match in glob.glob(str(path), recursive=True)]
-    for directory in excluded_directories:
-        excluded = directory.resolve()
-        matches = [match for match in matches if not match.resolve().is_relative_to(excluded)]
-    return sorted(matches)
+        directories = [match for match in matches if match.is_dir() and match.suffix != ".zarr"]
+    if directories:
+        raise ValueError(
+            f"{directories[0]} is a directory, and not one of .npy or Parquet shards. "
+            f"Name its files with a pattern, such as '{directories[0] / '*.csv'}'."
+        )
+    if not matches:
+        raise MissingFileError(f"There is no file {pattern}.")
+    return exclude_outputs(sorted(matches))
 
 
 def _is_hidden(file: Path, root: Path) -> bool:
@@ -91,19 +106,7 @@ def get_source_paths(source: object) -> list[Path]:
     items = source if isinstance(source, list | tuple) else [source]
     if not all(isinstance(item, str | os.PathLike) for item in items):
         return []
-    paths = []
-    for item in map(Path, cast(Iterable[PathLike], items)):
-        if item.is_file():
-            paths.append(item)
-            continue
-        matches = find_files(item)
-        if not matches and item.is_dir():
-            raise ValueError(
-                f"The directory {item} has no .npy or Parquet file. "
-                f"Name its files with a pattern, such as '{item / '*.csv'}'."
-            )
-        paths += exclude_outputs(matches) or [item]  # the reader reports a missing file
-    return paths
+    return [path for item in items for path in find_files(cast(PathLike, item))]
 
 
 def check_no_input_overwrite(input_paths: Iterable[Path | None], output_paths: Iterable[Path]) -> None:

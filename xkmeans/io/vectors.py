@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..utils.keywords import format_option
 from ..utils.text import format_list
 from .cell_types import MISSING_LIST_SPELLINGS, is_nested_type, is_numeric_type, is_text_type
 from .limits import check_memory
@@ -49,7 +50,7 @@ def find_vector_column(
     if len(candidates) > 1:
         raise ValueError(
             f"{source_name} has {len(candidates)} columns of vectors: {format_list(candidates)}. "
-            "Choose one with --vector (vector= in Python), or name other features with --columns."
+            f"Choose one with {format_option('vector')}, or other features with {format_option('columns')}."
         )
     return candidates[0] if candidates else None
 

@@ -192,7 +192,7 @@ class TableInput(PipelineInput):
                 entries["categorical"] = list(preparation.categorical_columns)
         if dataset.weight_column is not None:
             entries["weight"] = dataset.weight_column
-        if hasattr(dataset, "left_out"):
+        if preparation is not None:
             entries |= {"left_out": dataset.left_out, "filled": dataset.filled}
         return entries
 

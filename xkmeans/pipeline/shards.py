@@ -266,7 +266,7 @@ class ShardInput(PipelineInput):
 
     def _find_column(self, name: str) -> str:
         """The column's exact name in the first shard. It must exist in every shard."""
-        from ..io.shards.parquet import find_column
+        from ..io.columns import find_column
 
         names = [find_column(name, part.column_names, part.name) for part in self.shards.parts]
         return names[0]
@@ -293,7 +293,7 @@ def _build_raw_table(batch: "pa.RecordBatch") -> "RawTable":
 
 def _get_text(batch: "pa.RecordBatch", column: str, rows: np.ndarray | None = None) -> "pa.ChunkedArray":
     """The cells of `column` at `rows` as text, by the table reader's rules."""
-    from ..io.shards.parquet import find_column
+    from ..io.columns import find_column
 
     name = find_column(column, batch.schema.names, "a shard")
     return _build_raw_table(batch.select([name]).rename_columns(["text"])).get_text("text", rows)

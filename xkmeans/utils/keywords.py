@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import ParamSpec, TypeVar
@@ -58,6 +59,7 @@ def format_option(keyword: str, value: object = None) -> str:
     if value is None or isinstance(value, bool):
         return f"--no-{name}" if value is False else f"--{name}"
     text = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    text = repr(text) if text in (".", ",") else shlex.quote(text)
     return f"--{name}={text}" if text.startswith("-") else f"--{name} {text}"
 
 

@@ -1,5 +1,7 @@
 """From paths, patterns and stored arrays to shards. A new format is one more branch of `_open_file`."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -10,21 +12,41 @@ from typing import TypeAlias
 import numpy as np
 
 from ...arrays import Array
-from ..manifest import exclude_outputs
-from ..paths import STORE_SUFFIXES, PathLike, detect_format, find_files, format_path
+from ...utils.keywords import format_option, suggest_keywords
+from ..paths import STORE_SUFFIXES, detect_format, find_files, format_path
 from .arrays import ArrayShard
 from .base import Shard, Shards
 
 ColumnNames: TypeAlias = str | Sequence[str] | None
 
 
+@suggest_keywords
 def read_shards(source: object, *, vector: ColumnNames = None, ids: ColumnNames = None) -> Shards:
-    """Open data that is to be streamed, and check its headers.
+    """Open data that is to be streamed, and check the header of each shard. No rows are loaded.
 
-    `source` is a path, a pattern, a directory, a memory map, an HDF5 or Zarr array, or a list of these.
-    `vector` names the Parquet column of vectors, several numeric columns, or the array within an HDF5
-    file or Zarr group; it is not needed if there is only one. `ids` names the Parquet columns that are
-    written with the labels; by default, those named like an id.
+    Parameters
+    ----------
+    source : path, memory map, HDF5 or Zarr array, or list of these
+        A path may be a glob pattern or a directory. The files are `.npy`, Parquet, HDF5 or Zarr.
+    vector : str or list of str, default=None
+        The Parquet column of vectors, several numeric columns, or the array within an HDF5 file or a Zarr
+        group. It is needed only if there is more than one candidate.
+    ids : str or list of str, default=None
+        The Parquet columns that are written with the labels. By default, those named like an id.
+
+    Returns
+    -------
+    Shards
+        The concatenated rows, with a `shape` and a `dtype`. `kmeans` and `predict` stream them.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from xkmeans import read_shards
+    >>> for index in range(2):
+    ...     np.save(f"part{index}.npy", np.ones((100, 8), np.float32))
+    >>> read_shards("part*.npy")
+    Shards(2 parts, shape=(200, 8), dtype=float32)
     """
     if isinstance(source, Shards):
         return source
@@ -52,7 +74,7 @@ def expand_source(source: object) -> list[object]:
     """The items of `source`, with each path, pattern or directory replaced by its files."""
     items: list[object] = []
     for item in source if isinstance(source, list | tuple) else [source]:
-        items += _find_shard_files(item) if isinstance(item, str | os.PathLike) else [item]
+        items += find_files(item) if isinstance(item, str | os.PathLike) else [item]
     return items
 
 
@@ -71,15 +93,6 @@ def _is_stored_item(X: object) -> bool:
     library = type(X).__module__.partition(".")[0]
     is_mapped = isinstance(X, np.memmap) and X.ndim == 2
     return is_mapped or isinstance(X, str | os.PathLike | Shards) or library in ("h5py", "zarr")
-
-
-def _find_shard_files(pattern: PathLike) -> list[Path]:
-    paths = find_files(pattern)
-    if paths:
-        return exclude_outputs(paths) if len(paths) > 1 else paths
-    if os.path.isdir(pattern):
-        raise ValueError(f"{pattern} has no .npy or Parquet file.")
-    raise ValueError(f"There is no file {pattern}.")
 
 
 def _open_file(
@@ -118,7 +131,7 @@ def _open_stored_array(path: Path, names: list[str]) -> Array:
         return root
     names = names or [name for name in root if len(getattr(root[name], "shape", ())) == 2]
     if len(names) != 1 or names[0] not in root:
-        raise ValueError(f"choose one of the arrays {sorted(root)} with --vector (vector= in Python)")
+        raise ValueError(f"choose one of the arrays {sorted(root)} with {format_option('vector')}")
     return root[names[0]]
 
 

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from ...utils.text import format_list
+from ...utils.keywords import format_option
 from ..cell_types import is_numeric_type
-from ..columns import describe_missing_column, find_matching_columns, is_id_name
+from ..columns import find_column, is_id_name
 from ..paths import format_path
 from ..vectors import VECTOR_SAMPLE_ROWS, find_vector_column, read_vectors
 from .base import Chunks, Shard
@@ -183,16 +183,6 @@ class ParquetShard(Shard):
         return read_vectors(batch[0], describe_row, self.dimension or None)
 
 
-def find_column(name: str, column_names: Sequence[str], source_name: str) -> str:
-    """The column with this name, in any letter case, or at this position counted from 1."""
-    matches = find_matching_columns(name, column_names)
-    if not matches:
-        raise ValueError(describe_missing_column(name, column_names, source_name))
-    if len(matches) > 1:
-        raise ValueError(f"{source_name} has {len(matches)} columns named {name!r}: {format_list(matches)}.")
-    return matches[0]
-
-
 def detect_vector_column(
     paths: Sequence[Path],
     requested_columns: Sequence[str] | None = None,
@@ -234,8 +224,7 @@ def require_vector_column(paths: Sequence[Path]) -> str:
     name = detect_vector_column(paths, required=True)
     if name is None:
         raise ValueError(
-            f"{paths[0]} has no column of vectors. Name its numeric columns with --columns and --scale none "
-            f"(vector= in Python). It has {format_list(pq.read_schema(paths[0]).names)}."
+            f"{paths[0]} has no column of vectors. Name its numeric columns with {format_option('vector')}."
         )
     return name
 

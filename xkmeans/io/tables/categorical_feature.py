@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pyarrow.compute as pc
 
+from ...utils.keywords import format_option
 from .raw_table import RawTable, is_nested
 from .spellings import make_spelling_key
 
@@ -16,7 +17,8 @@ from .spellings import make_spelling_key
 # From 0.7, a column of noise can determine the clusters. Below 0.63, informative ones count too little.
 ONE_HOT_SCALE = 0.65
 _OTHER_LEVEL = "(other)"
-_MAX_LEVELS = 50
+BLANK_LEVEL = "(blank)"
+MAX_LEVELS = 50
 _MIN_LEVEL_SHARE = 0.005
 # NA, none and unknown are absent, because they are often real levels.
 _MISSING_SPELLINGS = {"nan", "null", "n/a", "#n/a", "<na>", "?", "\\n"}
@@ -30,12 +32,19 @@ class CategoricalColumn:
     levels: list[str]  # each in its most frequent spelling
     codes: np.ndarray  # each row's index in `levels`; -1 if missing
 
+    def add_blank_level(self) -> "CategoricalColumn":
+        """Return the column with its missing cells as a level of their own."""
+        codes = np.where(self.codes < 0, len(self.levels), self.codes)
+        return CategoricalColumn([*self.levels, BLANK_LEVEL], codes)
+
 
 def read_categories(
     table: RawTable, name: str, missing: Sequence[str], exact_names: bool
 ) -> CategoricalColumn:
     if is_nested(table.columns[name]):
-        raise ValueError(f"Column {name!r} holds lists, not categories. Use --tags for tags.")
+        raise ValueError(
+            f"Column {name!r} holds lists, not categories. Read it with {format_option('tags')}."
+        )
     encoded = pc.dictionary_encode(table.get_text(name)).combine_chunks()
     spellings = encoded.dictionary.to_pylist()
     indices = np.asarray(encoded.indices.fill_null(len(spellings)))
@@ -112,11 +121,11 @@ class CategoricalFeature:
         totals = np.bincount(column.codes[is_present], None if weights is None else weights[is_present])
         shares = totals / totals.sum()
         order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
-        frequent_count = min(_MAX_LEVELS, int(np.count_nonzero(shares >= _MIN_LEVEL_SHARE)))
+        frequent_count = min(MAX_LEVELS, int(np.count_nonzero(shares >= _MIN_LEVEL_SHARE)))
         if not frequent_count:
             raise ValueError(
                 f"Column {name!r} has {len(order):,} levels, and none covers {_MIN_LEVEL_SHARE:.1%} of the "
-                "rows. Group its levels, or remove it from --categorical."
+                f"rows. Group its levels, or remove it from {format_option('categorical')}."
             )
         has_other_level = len(order) > frequent_count + 1  # a single rare level keeps its name
         codes = order[:frequent_count] if has_other_level else order

@@ -15,8 +15,7 @@ from ...utils.sampling import draw_row_indices
 from ..columns import make_assignment_names, make_column_names, make_unique_name, make_unique_names
 from ..paths import PathLike, check_no_input_overwrite, get_format
 from .categorical_feature import get_missing_spellings
-from .formats import arrays
-from .raw_table import RawTable
+from .raw_table import RawTable, SourceFile
 from .spellings import build_canonical_names, format_spelling_notes
 
 if TYPE_CHECKING:
@@ -49,6 +48,15 @@ class Dataset:
     weights: np.ndarray | None = field(default=None, repr=False)  # one for each row of the matrix
     weight_column: str | None = None
     name_column: str | None = None
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason for each column that is no feature
+    filled: dict[str, int] = field(default_factory=dict)  # the number of blanks filled in each feature
+
+    @classmethod
+    def from_matrix(cls, matrix: Array, table: RawTable | None = None, preparation: Any = None) -> Self:
+        """Wrap a matrix whose rows are all usable. `table` describes its files, if it came from any."""
+        if table is None:
+            table = RawTable({}, (SourceFile(None, range(matrix.shape[0]), ".npy"),), is_array=True)
+        return cls(matrix, np.ones(matrix.shape[0], bool), table, preparation)
 
     @property
     def columns(self) -> list[str]:
@@ -105,7 +113,7 @@ class Dataset:
 
     def sample(self, size: int, random_state: int | None = 0) -> Sample:
         if size < 1:
-            raise ValueError(f"--sample must be at least 1; got {size}.")
+            raise ValueError(f"The sample size must be at least 1; got {size}.")
         rows = draw_row_indices(self.matrix.shape[0], size, random_state)
         return Sample(
             self.matrix[rows], self.preparation, None if self.weights is None else self.weights[rows]
@@ -194,25 +202,3 @@ class Dataset:
                 raise ValueError(f"Labels keep the format of {file.name}: end {path.name} in {file.suffix}.")
             if file.write_error:
                 raise ValueError(file.write_error)
-
-
-def read_arrays(paths: Sequence[Path]) -> Dataset:
-    """Arrays or sparse matrices, concatenated and otherwise unchanged."""
-    matrices = [arrays.load_matrix(path) for path in paths]
-    column_count = matrices[0].shape[1]
-    files = []
-    for path, matrix in zip(paths, matrices, strict=True):
-        if matrix.shape[1] != column_count:
-            raise ValueError(
-                f"{path.name} has {matrix.shape[1]} columns, but {paths[0].name} has {column_count}."
-            )
-        files.append(arrays.make_source_file(path, matrix.shape[0]))
-    if len(matrices) == 1:
-        combined = matrices[0]
-    elif any(map(is_sparse, matrices)):
-        import scipy.sparse
-
-        combined = scipy.sparse.vstack([scipy.sparse.csr_array(matrix) for matrix in matrices], format="csr")
-    else:
-        combined = np.concatenate(matrices)
-    return Dataset(combined, np.ones(combined.shape[0], bool), RawTable({}, tuple(files), is_array=True))

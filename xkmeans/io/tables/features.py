@@ -1,84 +1,77 @@
-"""Choosing a table's features, with the reason for each column that is left out."""
+"""The automatic choice of a table's features, with the reason for each column that is left out.
+
+Dropping a measurement is worse than keeping an id, which the summary shows. So the size of the numbers
+never decides alone, and neither does one word inside a longer name.
+"""
 
 import re
 from collections.abc import Mapping
+from functools import reduce
 from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...utils.keywords import format_option
 from ...utils.text import format_count
 from ..cell_types import is_numeric_type
 from ..columns import is_id_name, split_name_words
-from .numbers import ParsedNumbers, parse_numbers, split_unit
-from .raw_table import RawTable, ReadOptions, convert_to_text, is_empty, is_nested, is_text
-from .values import is_mostly_numeric, parse_columns
+from .categorical_feature import MAX_LEVELS
+from .numbers import ParsedNumbers, count_matches, parse_numbers, split_unit
+from .raw_table import CATEGORIES, RawTable, ReadOptions, convert_to_text, is_empty, is_nested, is_text
+from .values import NumericColumn, is_mostly_numeric, parse_columns
 
+# The reasons. `explain_reason` adds the remedy, if there is one.
 ID = "an id"
 DATES = "dates"
 TEXT = "text"
 EMPTY = "empty"
 CONSTANT = "the same in every row"
-WITH_UNIT = "numbers with a unit: name it in --columns to use it"
+TOTAL = "the sum of the other features"
+YES_NO = "yes/no"
+WITH_UNIT = "numbers with a unit"
+CODE_LISTS = "lists of codes such as 1,3"
+SAMPLE_WEIGHT = "a sample weight"
 
-# Names are matched as lower-case words. These two decide alone, for whole numbers.
-_CERTAIN_ID_NAME = re.compile(
-    r"(^| )(zip|zipcode|postcode|isbn|sku|(?<!of )code)$|^(#|unnamed \d+|row ?(id|number|num|names?))$"
-    r"|(^| )(account|acct|card|client|cust|customer|employee|invoice|member|order|phone|product|serial"
-    r"|ticket) (number|num|no|nr|key|#)$|编号|序号|学号|工号|代码|邮编|电话"
+# Names are matched as lower-case words. These words mark a measurement, as in "orders per customer id".
+_MEASUREMENT_WORD = re.compile(r"\b(per|by|of|in|to|since|until|days|count|total|unique|distinct)\b")
+_ID_NAME = re.compile(
+    r"\b(zip|zipcode|postcode|plz|isbn|sku|ean|gtin|upc|barcode|iban|ssn|code|custid)$|nummer$"
+    r"|^(#|unnamed \d+|row ?(id|number|num|names?))$|编号|序号|学号|工号|代码|邮编|电话"
+    r"|\b(account|acct|card|client|cust|customer|employee|invoice|member|order|phone|product|ref|serial"
+    r"|ticket) (number|num|no|nr|key|#)$"
 )
-_CERTAIN_DATE_NAME = re.compile(r"^date( |$)|(?<!\bto )\b(date|datetime|timestamp|dob|datum)$|日期")
-_DURATION_NAME = re.compile(r"\b(since|until|days|months|years|per)\b")
-# The others decide only if the values agree.
-_POSSIBLE_ID_NAME = re.compile(r"(^| )(key|no|nr|phone|#)$|^(index|idx|row)$")
-# These also name counts and amounts, as Mobile does beside Web and Store.
-_CODE_NAME = re.compile(
-    r"^(account|acct|client|contact|cust|customer|employee|invoice|member|order|patient|policy|product|store"
-    r"|student|user)(id)?$|(^| )(barcode|cell|ean|fax|gtin|iban|mobile|nbr|num|number|phone|pin|plz|postal"
-    r"|ref|reference|serial|ssn|tel|telefon|telephone|upc)( \d)?$|nummer$"
-)
-_MONTH_NAME = re.compile(r"(^| )(month|period|yearmonth|ym|yyyymm)$")
+_DATE_NAME = re.compile(r"^date\b|\b(date|datetime|timestamp|dob|datum|birthday)$|日期")
+# The following patterns match a whole name, and decide only if the values agree.
+_POSSIBLE_ID_NAME = re.compile(r"key|no|nr|index|idx|row|ref|reference|serial|account|acct")
+_PHONE_NAME = re.compile(r"(phone|telephone|telefon|tel|fax)( \d)?")
 _POSSIBLE_DATE_NAME = re.compile(
-    r"\b(date|datetime|timestamp|time|ts|epoch|day|when|born|birth|birthday|joined|created|updated|modified|opened"
-    r"|closed|started|ended|start|end|hired|registered|signup|since|due|expiry|expires|signed|sign up"
-    r"|enrolled|subscribed|activated|renewed|renewal|cancell?ed|churned|shipped|delivered)\b| (at|on)$"
-    r"|\b(first|last|next) (active|activity|contact|login|order|purchase|seen|visit)$"
+    r"(\w+ )?(time|ts|epoch|at|on)|when|day|start|end|due|expiry|signup|signed up|joined|created|updated"
+    r"|modified|opened|closed|hired|registered|shipped|(first|last) (login|order|purchase|seen|visit)"
 )
-_COORDINATE_NAME = re.compile(r"[xyzXYZ]\d*")
-_WEIGHT_NAME = re.compile(r"(sample|sampling|survey) ?weights?")
 _DATE_TEXT = (
     r"^(\d{4}[-/.年]\d\d?([-/.月]\d\d?|$)|\d\d?[-/.]\d\d?[-/.]\d\d|\d\d?[- ]\pL{3,9}[- ]\d\d|\d\d?:\d\d)"
 )
+_YEAR_AND_MONTH = r"(19|20)\d\d(0[1-9]|1[0-2])"
+# From 1990 to 2040: spreadsheet day numbers, then Unix times in seconds and in each smaller unit.
+_TIME_RANGES = [(32_874, 51_136), *((6.3e8 * unit, 2.2e9 * unit) for unit in (1, 1e3, 1e6, 1e9))]
 
-_SAMPLE_SIZE = 2000  # cells that show whether a text column is worth parsing in full
-_MAX_TEXT_PER_NUMBER = 100  # with more text cells per number, the numbers are incidental
-_MIN_DISTINCT_IDS = 20  # fewer measurements are often all distinct by chance
-_MIN_CODE_DIGITS = 5
-_MIN_CODE_ROWS = 10  # fewer amounts often have one width by chance
-_MIN_LONG_CODE_DIGITS = 10  # phone, card and article numbers
-_MAX_ROUND_SHARE = 0.5  # codes end in 0 about one time in ten, and rounded amounts always
-_MIN_PHONE_NUMBER = 100_000
-_CELLS_PER_PADDED_CODE = 20  # from this many cells, a single leading zero is a typing error
-# Measurements rise in steps of 1 by chance only over a few rows, and seldom from 0 or 1.
-_MIN_COUNTER_ROWS = 10
-_MIN_ROW_INDEX_ROWS = 4
-_MIN_COMPACT_DATE_ROWS = 5  # fewer amounts may all look like 20240131 by chance
-_MIN_YEAR = 1000
-_MAX_YEAR = 2200
-_SERIAL_1920 = 7306  # spreadsheet day numbers
-_SERIAL_1990 = 32874
-_SERIAL_2040 = 51136
-_UNIX_1990 = 6.3e8  # seconds
-_UNIX_2040 = 2.2e9
+_SAMPLE_SIZE = 2000  # cells that decide whether a text column is parsed in full
+_MAX_TEXT_PER_NUMBER = 100  # with more text cells for each number, a column is text
+_MIN_EVIDENCE_ROWS = 20  # fewer measurements can be all distinct, or rise by one, by chance
+_MIN_SEQUENCE_ROWS = 4  # the same for a sequence that starts at 0 or 1, or for compact dates
+_MIN_PHONE_NUMBER = 1_000_000
+_MAX_LEVEL_LENGTH = 60
 
 
 def choose_features(
-    table: RawTable, excluded: Mapping[str, str], options: ReadOptions
+    table: RawTable, excluded: Mapping[str, str], options: ReadOptions, has_decimal_points: bool = False
 ) -> tuple[dict[str, ParsedNumbers], dict[str, str]]:
-    """The columns that are measurements, parsed, and the reason for leaving out each other column.
+    """Return the parsed columns of measurements, and the reason for leaving out each other column.
 
-    `excluded` has the reasons for the columns that are left out whatever they hold.
+    `excluded` maps the columns that are left out regardless of their values to their reasons.
+    `has_decimal_points` states that one of those has decimal points.
     """
     reasons = {**_find_earlier_results(list(table.columns)), **table.non_features, **excluded}
     for name in table.columns:
@@ -88,11 +81,50 @@ def choose_features(
     for name, parsed in parsed_columns.items():
         if reason := _classify_by_values(table, name, parsed, is_only_column=len(parsed_columns) == 1):
             reasons[name] = reason
+        elif options.decimal != "," and _could_be_code_lists(table, name, parsed):
+            has_decimal_points |= any(other.has_decimal_points() for other in parsed_columns.values())
+            if has_decimal_points or options.decimal == ".":
+                reasons[name] = CODE_LISTS
     return {name: parsed for name, parsed in parsed_columns.items() if name not in reasons}, reasons
 
 
+def find_total_column(columns: Mapping[str, NumericColumn]) -> str | None:
+    """Return the column that equals the sum of the others in every row, with their blanks as 0."""
+    if len(columns) < 3:
+        return None
+    row_sums = reduce(np.add, (np.nan_to_num(column.values) for column in columns.values()))
+    for name, column in columns.items():
+        # The first rows rule out most columns at little cost.
+        slices = (slice(_MIN_EVIDENCE_ROWS), slice(None))
+        if all(
+            np.allclose(2 * np.nan_to_num(column.values[rows]), row_sums[rows], atol=0) for rows in slices
+        ):
+            return name
+    return None
+
+
+def has_few_levels(table: RawTable, name: str) -> bool:
+    """Whether a column has the few, short and repeated values of a category, unlike names or free text."""
+    text = table.get_text(name).drop_null()
+    if (
+        is_nested(table.columns[name])
+        or not len(text)
+        or pc.max(pc.utf8_length(text)).as_py() > _MAX_LEVEL_LENGTH
+    ):
+        return False
+    return pc.count_distinct(text).as_py() <= min(MAX_LEVELS, len(text) / 2)
+
+
+def explain_reason(reason: str) -> str:
+    """Return `reason` with the option that would use the column."""
+    if reason == YES_NO:
+        return f"{reason}: add with {format_option('categorical', 'auto')}"
+    keywords = {CATEGORIES: "categorical", WITH_UNIT: "columns", CODE_LISTS: "tags", SAMPLE_WEIGHT: "weight"}
+    return f"{reason}: use with {format_option(keywords[reason])}" if reason in keywords else reason
+
+
 def _find_earlier_results(names: list[str]) -> dict[str, str]:
-    """The pairs of columns that an earlier run added, when its labels file is clustered again."""
+    """Find the pairs of columns that an earlier run appended, if the table is a labels file."""
     return {
         name: "an earlier result"
         for pair in pairwise(names)
@@ -102,15 +134,14 @@ def _find_earlier_results(names: list[str]) -> dict[str, str]:
 
 
 def _classify_by_sample(table: RawTable, name: str, options: ReadOptions) -> str | None:
-    """Why a column is no feature, if its name, its type or an evenly spaced sample of its cells shows it."""
+    """Return the reason that a column's name, its type or a sample of its cells gives, if any."""
     cells = table.columns[name]
-    name_words = split_name_words(name)
     if isinstance(cells, list) or is_nested(cells):
         return "lists"
     if is_empty(cells):
         return EMPTY
-    if _WEIGHT_NAME.fullmatch(name_words):
-        return "a sample weight: name it in --weight to use it"
+    if re.fullmatch("(sample|sampling|survey) ?weights?", split_name_words(name)):
+        return SAMPLE_WEIGHT
     if is_numeric_type(cells.type):
         return None
     if pa.types.is_temporal(cells.type):
@@ -123,37 +154,43 @@ def _classify_by_sample(table: RawTable, name: str, options: ReadOptions) -> str
     text = pc.utf8_trim_whitespace(convert_to_text(cells))
     sample = parse_numbers(text, options.missing)
     text_count = sample.is_non_numeric.sum()
-    if text_count and split_unit(text, sample) and not is_id_name(name):
-        return WITH_UNIT
-    if text_count <= _MAX_TEXT_PER_NUMBER * sample.is_number.sum():
-        is_zero_padded = _count_matches(text, r"^0\d\d+$") > min(1, len(text) // _CELLS_PER_PADDED_CODE)
+    if text_count <= _MAX_TEXT_PER_NUMBER * sample.is_number.sum() and not split_unit(text, sample):
+        # In a long column, a single leading zero is a typing error.
+        is_zero_padded = count_matches(text, r"^0\d\d+$") > (len(text) >= _MIN_EVIDENCE_ROWS)
         return "codes with leading zeros" if is_zero_padded and not sample.decimal_marks else None
-    if 2 * _count_matches(text, _DATE_TEXT) > text_count:
+    if 2 * count_matches(text, _DATE_TEXT) > text_count:
         return DATES
-    return ID if is_id_name(name) or _CERTAIN_ID_NAME.search(name_words) else TEXT
+    if _has_id_name(name):
+        return ID
+    if count_matches(text, "(?i)^(yes|no|y|n|true|false|wahr|falsch)$") == text_count:
+        return YES_NO
+    return WITH_UNIT if split_unit(text, sample) else TEXT
 
 
-def _count_matches(text: pa.ChunkedArray, pattern: str) -> int:
-    return pc.sum(pc.match_substring_regex(text, pattern)).as_py() or 0
+def _could_be_code_lists(table: RawTable, name: str, parsed: ParsedNumbers) -> bool:
+    """Whether every comma of a column could separate two answers to a multiple-choice question."""
+    if parsed.decimal_marks != {","}:
+        return False
+    text = table.get_text(name)
+    return count_matches(text, ",") == count_matches(text, r"^[1-9]\d?(,[1-9]\d?)+$")
 
 
 def _classify_by_values(
     table: RawTable, name: str, parsed: ParsedNumbers, is_only_column: bool
 ) -> str | None:
-    """Why a column that contains numbers is still no measurement."""
+    """Return the reason why a column that contains numbers is no measurement, if any."""
     numbers = parsed.get_values(".")[parsed.is_number]
     if not len(numbers):
         return TEXT if parsed.is_non_numeric.any() else EMPTY
-    is_integer = (numbers == np.floor(numbers)).all()
-    if is_integer:
+    if (numbers == np.floor(numbers)).all():
         if _is_id(table, name, numbers):
             return ID
-        if _is_row_counter(numbers) and not is_only_column and not _COORDINATE_NAME.fullmatch(name):
+        min_length = _MIN_SEQUENCE_ROWS if numbers[0] in (0, 1) else _MIN_EVIDENCE_ROWS // 2
+        is_counter = len(numbers) >= min_length and (np.diff(numbers) == 1).all()
+        if is_counter and not is_only_column and not re.fullmatch(r"[xyzXYZ]\d*", name):
             return "counts the rows"
     if _is_date(split_name_words(name), numbers):
         return DATES
-    if is_integer and not is_only_column and _is_code(name, numbers):
-        return ID
     if not is_mostly_numeric(parsed):
         rows = np.flatnonzero(parsed.is_non_numeric)
         example = table.describe_cell(name, rows[0])
@@ -161,66 +198,40 @@ def _classify_by_values(
     return None
 
 
+def _has_id_name(name: str) -> bool:
+    words = split_name_words(name)
+    return bool(is_id_name(name) or _ID_NAME.search(words)) and not _MEASUREMENT_WORD.search(words)
+
+
 def _is_id(table: RawTable, name: str, integers: np.ndarray) -> bool:
-    name_words = split_name_words(name)
-    if is_id_name(name) or _CERTAIN_ID_NAME.search(name_words):
-        return True
-    if name_words == "phone" and np.median(integers) >= _MIN_PHONE_NUMBER:
+    words = split_name_words(name)
+    if _has_id_name(name) or (_PHONE_NAME.fullmatch(words) and integers.min() >= _MIN_PHONE_NUMBER):
         return True
     # pandas and R write the row names as a first column without a name.
     is_index = name == "1" == next(iter(table.columns)) and not all(map(str.isdecimal, table.columns))
-    if not is_index and not _POSSIBLE_ID_NAME.search(name_words):
+    if not is_index and not _POSSIBLE_ID_NAME.fullmatch(words):
         return False
-    is_distinct = len(np.unique(integers)) == len(integers)
-    if is_index:
-        return is_distinct
-    has_fixed_width = _count_fixed_digits(integers) >= _MIN_CODE_DIGITS
-    is_ascending = bool((np.diff(integers) > 0).all())
-    return has_fixed_width or is_ascending or (is_distinct and len(integers) >= _MIN_DISTINCT_IDS)
-
-
-def _is_code(name: str, integers: np.ndarray) -> bool:
-    """Whether integers are codes of one width: five digits under a name such as Account, or else ten."""
-    digit_count = _count_fixed_digits(integers)
-    if digit_count < _MIN_CODE_DIGITS or len(integers) < _MIN_CODE_ROWS:
-        return False
-    if np.mean(integers % 10 == 0) > _MAX_ROUND_SHARE:
-        return False
-    if _CODE_NAME.search(split_name_words(name)):
-        return True
-    is_named = not (name.isdecimal() or _COORDINATE_NAME.fullmatch(name))
-    return is_named and digit_count >= _MIN_LONG_CODE_DIGITS and len(integers) >= _MIN_DISTINCT_IDS
-
-
-def _count_fixed_digits(integers: np.ndarray) -> int:
-    """The number of digits if it is the same in all the integers and none is negative; otherwise 0."""
-    low = integers.min()
-    digit_count = len(f"{low:.0f}")
-    return digit_count if low >= 0 and len(f"{integers.max():.0f}") == digit_count else 0
-
-
-def _is_row_counter(integers: np.ndarray) -> bool:
-    min_length = _MIN_ROW_INDEX_ROWS if integers[0] in (0, 1) else _MIN_COUNTER_ROWS
-    return len(integers) >= min_length and bool((np.diff(integers) == 1).all())
+    if is_index or len(integers) >= _MIN_EVIDENCE_ROWS:
+        return len(np.unique(integers)) == len(integers)
+    return bool((np.diff(integers) > 0).all())
 
 
 def _is_date(name_words: str, numbers: np.ndarray) -> bool:
-    """Whether numbers are years, dates such as 202401 or 20240131, spreadsheet day numbers or Unix times."""
-    if _CERTAIN_DATE_NAME.search(name_words) and not _DURATION_NAME.search(name_words):
+    """Whether `numbers` are years, dates such as 202401 or 20240131, day numbers or Unix times."""
+
+    def matches_all(pattern: str) -> bool:
+        if not re.fullmatch(pattern, f"{numbers[0]:.15g}"):
+            return False
+        return count_matches(pc.cast(numbers, pa.string()), f"^{pattern}$") == len(numbers)
+
+    if _DATE_NAME.search(name_words) and not _MEASUREMENT_WORD.search(name_words.removeprefix("date of")):
         return True
-    low = numbers.min()
-    high = numbers.max()
     if name_words in ("year", "年", "年份", "年度"):
-        return bool(low >= _MIN_YEAR and high <= _MAX_YEAR)
-    if _MONTH_NAME.search(name_words) and low >= 1900_01 and high <= 2100_12:
-        return bool(np.isin(numbers % 100, range(1, 13)).all())
-    if len(numbers) >= _MIN_COMPACT_DATE_ROWS and low >= 1900_01_01 and high <= 2100_12_31:
-        months = numbers // 100 % 100
-        days = numbers % 100
-        if ((months >= 1) & (months <= 12) & (days >= 1) & (days <= 31)).all():
-            return True
-    if not _POSSIBLE_DATE_NAME.search(name_words):
+        return matches_all(r"[12]\d\d\d")
+    if re.fullmatch(r"(\w+ )?(month|period|yearmonth|ym|yyyymm)", name_words):
+        return matches_all(_YEAR_AND_MONTH)
+    if len(numbers) > _MIN_SEQUENCE_ROWS and matches_all(rf"{_YEAR_AND_MONTH}(0[1-9]|[12]\d|3[01])"):
+        return True
+    if not _POSSIBLE_DATE_NAME.fullmatch(name_words):
         return False
-    first_serial = _SERIAL_1920 if re.search(r"\b(born|birth)", name_words) else _SERIAL_1990
-    is_unix_time = any(_UNIX_1990 * unit <= low and high <= _UNIX_2040 * unit for unit in (1, 1e3, 1e6, 1e9))
-    return bool(is_unix_time or (first_serial <= low and high <= _SERIAL_2040))
+    return any(low <= numbers.min() and numbers.max() <= high for low, high in _TIME_RANGES)

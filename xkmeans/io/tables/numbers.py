@@ -44,13 +44,9 @@ class ParsedNumbers:
     is_plain: bool = True  # False if some cell needed pattern matching, as one with a currency does
 
     def __getitem__(self, rows: slice) -> "ParsedNumbers":
-        return ParsedNumbers(
-            self.with_point[rows],
-            self.with_comma[rows],
-            self.is_missing[rows],
-            self.is_percent[rows],
-            self.is_plain,
-        )
+        arrays = (self.with_point, self.with_comma, self.is_missing, self.is_percent)
+        with_point, with_comma, is_missing, is_percent = (array[rows] for array in arrays)
+        return ParsedNumbers(with_point, with_comma, is_missing, is_percent, self.is_plain)
 
     @cached_property
     def is_number(self) -> np.ndarray:
@@ -69,6 +65,12 @@ class ParsedNumbers:
     def decimal_marks(self) -> set[str]:
         """The decimal marks that some cell requires."""
         return {mark for mark in ".," if self.requires_mark(mark).any()}
+
+    def has_decimal_points(self) -> bool:
+        """Whether some cell requires a decimal point, or is a typed number with a fraction."""
+        return "." in self.decimal_marks or bool(
+            (self.with_point[self.with_point == self.with_comma] % 1).any()
+        )
 
     def requires_mark(self, mark: str) -> np.ndarray:
         """The cells that are numbers only under the decimal mark `mark`."""
@@ -99,6 +101,11 @@ def parse_numbers(cells: pa.ChunkedArray | pa.Array, missing: Sequence[str] = ()
     with_point = np.where(is_missing | np.isinf(parsed.with_point), np.nan, parsed.with_point)
     with_comma = np.where(is_missing | np.isinf(parsed.with_comma), np.nan, parsed.with_comma)
     return ParsedNumbers(with_point, with_comma, is_missing, parsed.is_percent, parsed.is_plain)
+
+
+def count_matches(text: pa.ChunkedArray, pattern: str) -> int:
+    """Count the cells in which the RE2 expression `pattern` is found."""
+    return pc.sum(pc.match_substring_regex(text, pattern), min_count=0).as_py()
 
 
 def find_currencies(text: pa.ChunkedArray) -> list[str]:

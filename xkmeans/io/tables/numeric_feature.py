@@ -31,6 +31,7 @@ class NumericFeature:
     lower_bound: float | None = None
     upper_bound: float | None = None
     log_threshold: float | None = None  # t in sign(x) × ln(1 + |x| / t); None for no logarithm
+    is_blank_zero: bool = False  # a blank is a measured 0, as in a pivot table, and not a missing value
     # Not compared: a table is preprocessed in the same way whichever format it was saved in.
     number_format: NumberFormat | None = field(default=None, compare=False)
 

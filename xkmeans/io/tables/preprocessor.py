@@ -9,11 +9,13 @@ import numpy as np
 
 from ...arrays import Array, to_host
 from ...utils.caching import cached_property
+from ...utils.keywords import format_option
 from ...utils.text import format_count, format_list
 from ..columns import are_positional_names
 from ..limits import check_memory
 from ..paths import PathLike
 from .categorical_feature import (
+    BLANK_LEVEL,
     ONE_HOT_SCALE,
     CategoricalColumn,
     CategoricalFeature,
@@ -23,11 +25,10 @@ from .categorical_feature import (
 from .formats import read_raw_table
 from .numbers import ParsedNumbers
 from .numeric_feature import NumericFeature
-from .raw_table import RawTable, ReadOptions
+from .raw_table import RawTable, ReadOptions, append_to_errors
 from .table import Table
 from .values import NumberFormat, NumericColumn, check_no_sentinel, parse_columns, resolve_columns
 
-_MAX_LISTED_LEVELS = 5
 _BYTES_PER_MATRIX_VALUE = 16  # a float64 in the matrix, and one in its transpose
 _OPTIONAL_NUMBERS = ("lower_bound", "upper_bound", "log_threshold")
 
@@ -85,34 +86,38 @@ class TablePreprocessor:
             missing=(*self.missing, *read_options.missing),
             not_missing=(*self.not_missing, *read_options.not_missing),
         )
-        table = read_raw_table(source, read_options, self.input_columns)
-        names = _match_columns(table, self.input_columns)
-        numeric_names = names[: len(self.numeric_features)]
-        categorical_names = names[len(self.numeric_features) :]
+        table = read_raw_table(source, read_options, self.input_columns).split_matrix()
+        with append_to_errors(table.error_hint):
+            names = _match_columns(table, self.input_columns)
+            numeric = self._read_numeric_columns(table, names[: len(self.numeric_features)], read_options)
+            categorical = []
+            for name, feature in zip(names[len(numeric) :], self.categorical_features, strict=True):
+                column = read_categories(table, name, read_options.missing, feature.exact_names)
+                column = translate_flags(column, [level for level in feature.levels if level != BLANK_LEVEL])
+                categorical.append(column.add_blank_level() if BLANK_LEVEL in feature.levels else column)
+        return self.build_table(table, read_options, numeric, categorical)
 
-        parsed_columns = parse_columns(table, numeric_names, read_options)
-        formats = {
-            name: feature.number_format
-            for name, feature in zip(numeric_names, self.numeric_features, strict=True)
-        }
+    def _read_numeric_columns(
+        self, table: RawTable, names: Sequence[str], options: ReadOptions
+    ) -> list[NumericColumn]:
+        """Read the columns `names`, one for each numeric feature, in the number formats of the fit."""
+        features = dict(zip(names, self.numeric_features, strict=True))
+        formats = {name: feature.number_format for name, feature in features.items()}
+        parsed_columns = parse_columns(table, names, options)
         if self.shares_decimal_mark:
             formats = _infer_shared_formats(parsed_columns)
-        numeric = resolve_columns(table, parsed_columns, read_options, formats)
-        for name, feature in zip(numeric_names, self.numeric_features, strict=True):
-            if feature.number_format is not None and not table.is_array:
-                check_no_sentinel(table, name, numeric[name], read_options, feature.number_format)
-        categorical = [
-            translate_flags(
-                read_categories(table, name, read_options.missing, feature.exact_names), feature.levels
-            )
-            for name, feature in zip(categorical_names, self.categorical_features, strict=True)
+        columns = resolve_columns(table, parsed_columns, options, formats)
+        if not table.is_array and all(feature.number_format for feature in self.numeric_features):
+            check_no_sentinel(table, columns, options, formats)
+        return [
+            columns[name].fill_with_zeros() if feature.is_blank_zero else columns[name]
+            for name, feature in features.items()
         ]
-        return self.build_table(table, read_options, [numeric[name] for name in numeric_names], categorical)
 
     def read_centers(self, path: PathLike) -> np.ndarray:
         """The matrix rows for a file of centers in original units, such as `centers.csv`."""
         options = ReadOptions()
-        table = read_raw_table(path, options)
+        table = read_raw_table(path, options).split_matrix()
         # Names that a spreadsheet would evaluate are written after an apostrophe.
         names = [f"'{name}" if f"'{name}" in table.columns else name for name in self.columns]
         if any(name in table.columns for name in self.categorical_columns):  # rows of the table itself
@@ -149,6 +154,9 @@ class TablePreprocessor:
 
         notes = _format_number_notes([feature.name for feature in self.numeric_features], numeric)
 
+        if zero_filled_names := [feature.name for feature in self.numeric_features if feature.is_blank_zero]:
+            notes.append(f"A blank in {format_list(zero_filled_names)} is read as 0.")
+
         start = len(self.numeric_features)
         for encoder, categories in zip(self.categorical_features, categorical, strict=True):
             codes = encoder.encode_levels(categories)
@@ -177,7 +185,7 @@ class TablePreprocessor:
     def to_json(self) -> dict[str, Any]:
         features = self.numeric_features
         state: dict[str, Any] = {"columns": [feature.name for feature in features], "missing": self.missing}
-        for key in ("fill", "offset", "scale", *_OPTIONAL_NUMBERS):
+        for key in ("fill", "offset", "scale", *_OPTIONAL_NUMBERS, "is_blank_zero"):
             state[f"{key}s"] = [getattr(feature, key) for feature in features]
         state["not_missing"] = self.not_missing
         state["categorical"] = [asdict(feature) for feature in self.categorical_features]
@@ -194,6 +202,7 @@ class TablePreprocessor:
         fields += [list(map(float, state[key])) for key in ("fills", "offsets", "scales")]
         for key in _OPTIONAL_NUMBERS:
             fields.append([None if value is None else float(value) for value in state.get(f"{key}s", absent)])
+        fields.append(list(map(bool, state.get("is_blank_zeros", absent))))
         fields.append([saved and NumberFormat(**saved) for saved in state.get("number_formats", absent)])
         numeric = tuple(NumericFeature(*values) for values in zip(*fields, strict=True))
         categorical = tuple(
@@ -250,7 +259,8 @@ def _format_number_notes(names: Sequence[str], columns: Sequence[NumericColumn])
     if dash_names := [repr(name) for name, column in named_columns.items() if column.has_ambiguous_dash]:
         notes.append(
             f"A dash in {format_list(dash_names)} is read as blank, but no cell there is 0. "
-            "Add --not-missing=- if a dash stands for 0, or --missing=- if it is a blank."
+            f"Add {format_option('not_missing', '-')} if a dash stands for 0, "
+            f"or {format_option('missing', '-')} if it is a blank."
         )
     return notes
 
@@ -261,5 +271,5 @@ def _format_level_notes(name: str, column: CategoricalColumn, is_filled: np.ndar
     codes = np.unique(column.codes[is_filled])
     causes = ["blank" if code < 0 else f"the new level {column.levels[code]!r}" for code in codes]
     rows = format_count(int(is_filled.sum()), "row")
-    examples = format_list(causes, _MAX_LISTED_LEVELS)
+    examples = format_list(causes)
     return [f"Column {name!r} has the overall shares of its levels in {rows}: {examples}."]

@@ -1,8 +1,8 @@
 """The cells of a table as they were read, before any column is chosen as a feature."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,33 +11,39 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...arrays import Array
+from ...utils.keywords import format_option
 from ..cell_types import is_nested_type, is_text_type
-from ..columns import describe_missing_column, find_matching_columns, make_unique_names, normalize_name
+from ..columns import find_column, make_unique_names, normalize_name
 from ..paths import format_path
 
 # Lists and objects, whose shapes Arrow cannot always type, stay as Python values.
 Column: TypeAlias = pa.ChunkedArray | list[Any]
 AddedColumns: TypeAlias = dict[str, pa.Array]
 ColumnNames: TypeAlias = str | Sequence[str | int]
+MissingValues: TypeAlias = str | float | Sequence[str | float]
 
+CATEGORIES = "categories"  # the reason for leaving out a column of a categorical type
 _CONTAINER_TYPES = (list, tuple, set, frozenset, dict, np.ndarray)
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """Options that override what is inferred about a file. Each is a command-line option too."""
+    """Options that override what is inferred about a file. `read_table` documents them."""
 
     encoding: str | None = None
     delimiter: str | None = None
     decimal: str | None = None
     header: int | None = None  # the row that holds the names; 0 for none
     sheet: str | None = None
-    missing: Sequence[str] = ()  # additional spellings of a missing value
-    not_missing: Sequence[str] = ()  # numbers such as -9999 that are measurements, or a dash that is 0
+    # These two take `MissingValues`, and store a tuple of strings.
+    missing: Any = ()  # additional spellings of a missing value
+    not_missing: Any = ()  # numbers such as -9999 that are measurements, or a dash that is 0
+    requested_columns: Sequence[str] = ()  # the columns that the caller named; they help to find the header
 
     def __post_init__(self) -> None:
         if self.decimal not in (None, ".", ","):
-            raise ValueError(f"--decimal must be '.' or ','; got {self.decimal!r}.")
+            raise ValueError(f"{format_option('decimal')} must be '.' or ','; got {self.decimal!r}.")
         for name in ("missing", "not_missing"):
             values = getattr(self, name)
             values = [values] if isinstance(values, str | int | float) else values or ()
@@ -72,6 +78,8 @@ class RawTable:
     is_array: bool = False  # every column is a feature, and none has a name
     # Columns that the file's own metadata rules out as features, each with the reason.
     non_features: dict[str, str] = field(default_factory=dict)
+    matrix: Array | None = None  # the array of a file, until `split_matrix` moves it to `columns`
+    error_hint: str = ""  # what the user should know about any error in this table
 
     def __len__(self) -> int:
         return sum(len(file.row_numbers) for file in self.files)
@@ -80,6 +88,17 @@ class RawTable:
     def name(self) -> str:
         other_count = len(self.files) - 1
         return self.files[0].name + (f" and {other_count} more" if other_count else "")
+
+    def split_matrix(self) -> "RawTable":
+        """Return the table with its `matrix`, if it has one, as numbered columns."""
+        if self.matrix is None:
+            return self
+        if not isinstance(self.matrix, np.ndarray):
+            raise ValueError(
+                f"{self.name} is sparse: its columns cannot be selected, filled or standardised."
+            )
+        cells = (pa.chunked_array([values.astype(np.float64)]) for values in self.matrix.T)
+        return replace(self, columns=build_columns([""] * self.matrix.shape[1], cells), matrix=None)
 
     def iterate_files(self) -> Iterator[tuple[SourceFile, slice]]:
         """Each input with the range of its rows."""
@@ -105,13 +124,7 @@ class RawTable:
     def find_column(self, key: str | int, *, by_position: bool = True) -> str:
         """The column with this name, in any letter case, or at this position counted from 1."""
         name = normalize_name(str(key))
-        if name in self.columns:
-            return name
-        names = list(self.columns)
-        matches = find_matching_columns(name, names, by_position)
-        if len(matches) == 1:
-            return matches[0]
-        raise ValueError(describe_missing_column(name, names, self.name))
+        return name if name in self.columns else find_column(name, list(self.columns), self.name, by_position)
 
     def find_columns(self, keys: ColumnNames) -> list[str]:
         """Columns from a list, or from text such as "a,b", in which a name may itself contain commas."""
@@ -138,11 +151,26 @@ class RawTable:
         return pc.if_else(pc.equal(text, ""), None, text)
 
 
+@contextmanager
+def append_to_errors(hint: str) -> Iterator[None]:
+    """Append `hint`, unless it is empty, to the message of a ValueError that the block raises."""
+    try:
+        yield
+    except ValueError as error:
+        if not hint:
+            raise
+        raise ValueError(f"{error} {hint}") from None
+
+
 def concatenate_tables(tables: Sequence[RawTable]) -> RawTable:
-    """The rows of several tables, with their columns matched by name."""
-    first = tables[0]
+    """Stack the rows of several tables, with their columns matched by name."""
     if len(tables) == 1:
-        return first
+        return tables[0]
+    files = tuple(file for table in tables for file in table.files)
+    if all(table.matrix is not None for table in tables):
+        return RawTable({}, files, is_array=True, matrix=_stack_matrices(tables))
+    tables = [table.split_matrix() for table in tables]
+    first = tables[0]
     for table in tables[1:]:
         for name in table.columns:
             first.find_column(name, by_position=False)
@@ -152,11 +180,26 @@ def concatenate_tables(tables: Sequence[RawTable]) -> RawTable:
         columns[name] = _concatenate_columns(pieces)
     return RawTable(
         columns,
-        files=tuple(file for table in tables for file in table.files),
+        files,
         notes=tuple(f"{table.name}: {note}" for table in tables for note in table.notes),
-        is_array=all(table.is_array for table in tables),
         non_features={name: reason for table in tables for name, reason in table.non_features.items()},
+        error_hint=first.error_hint,
     )
+
+
+def _stack_matrices(tables: Sequence[RawTable]) -> Array:
+    matrices: list[Array] = [table.matrix for table in tables]
+    for table, matrix in zip(tables, matrices, strict=True):
+        if matrix.shape[1] != matrices[0].shape[1]:
+            raise ValueError(
+                f"{table.name} has {matrix.shape[1]} columns, "
+                f"but {tables[0].name} has {matrices[0].shape[1]}."
+            )
+    if all(isinstance(matrix, np.ndarray) for matrix in matrices):
+        return np.concatenate(matrices)
+    import scipy.sparse
+
+    return scipy.sparse.vstack(list(map(scipy.sparse.csr_array, matrices)), format="csr")
 
 
 def _concatenate_columns(pieces: list[Column]) -> Column:

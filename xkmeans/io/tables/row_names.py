@@ -5,6 +5,7 @@ from collections.abc import Collection
 import pyarrow.compute as pc
 
 from ..columns import is_id_name
+from .numbers import count_matches
 from .raw_table import RawTable, convert_to_text, is_nested, is_text
 
 NAME_SAMPLE_ROWS = 1000
@@ -19,8 +20,7 @@ def detect_name_column(table: RawTable, excluded: Collection[str | None]) -> str
         if name in excluded or is_nested(column) or not (is_id or is_text(column)):
             continue
         cells = convert_to_text(column[:NAME_SAMPLE_ROWS])
-        word_cell_count = pc.sum(pc.match_substring_regex(cells, _STARTS_WITH_WORD)).as_py() or 0
-        has_words = 2 * word_cell_count > len(cells)
+        has_words = 2 * count_matches(cells, _STARTS_WITH_WORD) > len(cells)
         if (has_words or is_id) and 2 * pc.count_distinct(cells).as_py() > len(cells):
             ranks[name] = (name.casefold() not in ("name", "title"), is_id)
     return min(ranks, key=ranks.__getitem__, default=None)

@@ -4,6 +4,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping
 
+from ...utils.keywords import format_option
 from ...utils.text import format_list
 
 _MAX_CODE_LENGTH = 2  # in codes such as Aa and AA, letter case is significant
@@ -30,4 +31,4 @@ def format_spelling_notes(noun: str, canonical_names: Mapping[str, str]) -> tupl
         return ()
     pairs = [f"{variant!r} as {canonical!r}" for variant, canonical in canonical_names.items()]
     examples = format_list(pairs, _MAX_LISTED_SPELLINGS)
-    return (f"Among the {noun}, read {examples}; --exact-names keeps them apart.",)
+    return (f"Among the {noun}, read {examples}; {format_option('exact_names', True)} keeps them apart.",)

@@ -6,29 +6,24 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pyarrow.compute as pc
 
 from ...utils.caching import cached_property
 from .categorical_feature import CategoricalColumn, read_categories
 from .dataset import Dataset
-from .features import TEXT, WITH_UNIT, choose_features
-from .raw_table import ReadOptions
+from .features import TEXT, WITH_UNIT, YES_NO, choose_features, has_few_levels
+from .raw_table import CATEGORIES, ReadOptions
 from .values import NumericColumn, parse_columns, resolve_columns
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_UNCLUSTERED_COLUMNS = 200  # bounds the cost of describing the clusters of a wide table
-_MAX_DESCRIPTIVE_LEVELS = 100  # text with more distinct values is a name or free text
-_MAX_LEVEL_LENGTH = 60
 
 
 @dataclass(frozen=True, eq=False)
 class Table(Dataset):
-    """A table's features, with the reason for each column left out and the count of blanks filled."""
+    """A dataset whose columns can also be read in their original units."""
 
-    left_out: dict[str, str] = field(default_factory=dict)
-    filled: dict[str, int] = field(default_factory=dict)
     feature_columns: dict[str, NumericColumn | CategoricalColumn] = field(default_factory=dict, repr=False)
     read_options: ReadOptions = field(default_factory=ReadOptions, repr=False)
 
@@ -69,9 +64,10 @@ class Table(Dataset):
         excluded = {name.casefold() for name in used_names if name}
         candidates = (name for name in table.columns if name.casefold() not in excluded)
         names = list(islice(candidates, _MAX_UNCLUSTERED_COLUMNS))
-        parsed_columns, reasons = choose_features(
-            table, dict.fromkeys(table.columns.keys() - names, ""), options
-        )
+        numeric = [column for column in self.feature_columns.values() if isinstance(column, NumericColumn)]
+        has_points = any(column.number_format.decimal == "." for column in numeric)
+        other_columns = dict.fromkeys(table.columns.keys() - names, "")
+        parsed_columns, reasons = choose_features(table, other_columns, options, has_points)
         parsed_columns |= parse_columns(
             table, [name for name in names if reasons.get(name) == WITH_UNIT], options
         )
@@ -81,12 +77,6 @@ class Table(Dataset):
             if name in parsed_columns:
                 with suppress(ValueError):  # an unreadable column that is no feature must not stop a run
                     columns |= resolve_columns(table, {name: parsed_columns[name]}, options)
-            elif reasons[name] == TEXT and self._has_few_levels(name):
+            elif reasons[name] in (TEXT, YES_NO, CATEGORIES) and has_few_levels(table, name):
                 columns[name] = read_categories(table, name, options.missing, exact_names=False)
         return columns
-
-    def _has_few_levels(self, name: str) -> bool:
-        text = self.raw_table.get_text(name).drop_null()
-        if not len(text) or pc.max(pc.utf8_length(text)).as_py() > _MAX_LEVEL_LENGTH:
-            return False
-        return pc.count_distinct(text).as_py() <= min(_MAX_DESCRIPTIVE_LEVELS, len(text) / 2)

@@ -1,35 +1,38 @@
-"""From parsed cells to values. Each column of each file is read on its own evidence.
+"""From parsed cells to values: the decimal mark, units, percentages, and codes for a missing value.
 
-Other columns never change a value. They can only show that a default would be wrong, which is an error.
+Each column of each file determines its own decimal mark. Other columns never change a value; if they
+contradict a default, that is an error.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ...utils.keywords import format_option
 from ...utils.system import get_core_count
-from ...utils.text import format_count
+from ...utils.text import format_count, format_list
 from ..cell_types import is_numeric_type
-from .dashes import has_dash, replace_zero_dashes
-from .numbers import ParsedNumbers, find_currencies, parse_numbers, split_unit
+from .numbers import ParsedNumbers, count_matches, find_currencies, parse_numbers, split_unit
 from .raw_table import RawTable, ReadOptions, SourceFile, convert_to_text, is_nested, is_text
 
-_MAX_NAMED_CELLS = 5
 _MAGNITUDE_SAMPLE_SIZE = 1000
-# Text among numbers counts as typing errors in a few cells, or in a small share of a long column.
+# Text among numbers counts as typing errors in this many cells, or in one cell for this many numbers.
 _MAX_TYPO_COUNT = 3
 _NUMBERS_PER_TYPO = 10
-_MIN_ROWS_PER_THREAD = 5000  # for shorter columns, parsing holds the GIL most of the time
-_SENTINEL = re.compile(r"-99|-9{3,}(\.9+)?|9{3,}")
-_SENTINEL_RATIO = 3  # a sentinel is at least this many times as far from zero as the nearest other value
-# The two readings of a number without a percent sign differ 100-fold, so this is their geometric middle.
+_MIN_ROWS_FOR_THREADS = 5000  # parsing a shorter column holds the GIL most of the time
+_USUAL_SENTINEL = re.compile(r"-99|-9{3,}(\.9+)?|9{3,}")
+_SENTINEL_RATIO = 3  # of a sentinel's distance to the scale of the other values
+_MIN_VALUES_BESIDE_SENTINEL = 20  # fewer values do not establish their range
+# The two readings of a number without a percent sign differ by a factor of 100. This is its square root.
 _PERCENT_RATIO = 10
-_DECIMAL_HINT = "Correct the cell, or name the decimal mark with --decimal '.' or --decimal ','."
+_DASH = r"^\s*[-–—]\s*$"
+_ACCOUNTING_ZERO = " -   "  # Excel's Comma Style writes 0.00 to CSV in this form
 
 
 @dataclass(frozen=True)
@@ -51,24 +54,37 @@ class NumericColumn:
     currencies: Sequence[str] = ()
     has_ambiguous_dash: bool = False  # a dash was read as missing, but no other cell is 0
 
+    def fill_with_zeros(self) -> "NumericColumn":
+        return replace(self, values=np.nan_to_num(self.values), has_ambiguous_dash=False)
+
 
 def parse_columns(table: RawTable, names: Sequence[str], options: ReadOptions) -> dict[str, ParsedNumbers]:
     def parse_column(name: str) -> ParsedNumbers:
         cells = table.columns[name]
         if isinstance(cells, list) or is_nested(cells):
-            raise ValueError(
-                f"Column {name!r} holds lists, not numbers. Use --tags for tags, or --vector for vectors."
-            )
+            options_text = f"{format_option('tags')} or {format_option('vector')}"
+            raise ValueError(f"Column {name!r} holds lists, not numbers. Read it with {options_text}.")
         if pa.types.is_boolean(cells.type):
             cells = pc.cast(cells, pa.int8())
         if not is_numeric_type(cells.type):
-            cells = replace_zero_dashes(convert_to_text(cells), options)
+            cells = _replace_zero_dashes(convert_to_text(cells), options)
         return parse_numbers(cells, options.missing)
 
-    if len(table) < _MIN_ROWS_PER_THREAD:
+    if len(table) < _MIN_ROWS_FOR_THREADS:
         return {name: parse_column(name) for name in names}
     with ThreadPoolExecutor(get_core_count()) as pool:
         return dict(zip(names, pool.map(parse_column, names), strict=True))
+
+
+def _replace_zero_dashes(text: pa.ChunkedArray, options: ReadOptions) -> pa.ChunkedArray:
+    """Replace each dash that stands for 0, as in accounting formats. Other dashes are missing values."""
+    if "-" in options.not_missing:
+        return pc.replace_substring_regex(text, _DASH, "0")
+    is_zero = pc.equal(text, _ACCOUNTING_ZERO)
+    # Comma Style pads a number with one space. With more, the padding only aligns the table.
+    if "-" in options.missing or not pc.any(is_zero).as_py() or count_matches(text, r"\d  +$|^  "):
+        return text
+    return pc.if_else(is_zero, "0", text)
 
 
 def is_mostly_numeric(parsed: ParsedNumbers) -> bool:
@@ -117,7 +133,11 @@ def resolve_columns(
         values = np.concatenate(chunks.pop(name))
         known_marks = marks[name] - {None}
         decimal = known_marks.pop() if len(known_marks) == 1 else None
-        number_format = _build_format(values, decimal, units.get(name), bool(parsed.is_percent.any()))
+        extremes = (float(np.fmin.reduce(values)), float(np.fmax.reduce(values)))
+        is_percent = bool(parsed.is_percent.any())
+        number_format = NumberFormat(
+            decimal, units.get(name), is_percent, _estimate_magnitude(values), *extremes
+        )
         currencies = () if parsed.is_plain else find_currencies(table.get_text(name))
         has_ambiguous_dash = _has_ambiguous_dash(table, name, values, options)
         resolved[name] = NumericColumn(values, number_format, currencies, has_ambiguous_dash)
@@ -127,32 +147,56 @@ def resolve_columns(
 def _has_ambiguous_dash(table: RawTable, name: str, values: np.ndarray, options: ReadOptions) -> bool:
     if "-" in options.missing or not is_text(table.columns[name]) or (values == 0).any():
         return False
-    return has_dash(table.get_text(name, np.flatnonzero(np.isnan(values))))
+    return count_matches(table.get_text(name, np.flatnonzero(np.isnan(values))), _DASH) > 0
 
 
 def check_no_sentinel(
     table: RawTable,
-    name: str,
-    column: NumericColumn,
+    columns: Mapping[str, NumericColumn],
     options: ReadOptions,
-    fitted: NumberFormat | None = None,
+    fitted_formats: Mapping[str, NumberFormat | None],
 ) -> None:
-    """Raise ValueError if the column's extreme is a code such as -9999, far from all other values."""
-    for extreme in (column.number_format.minimum, column.number_format.maximum):
+    """Raise ValueError if an extreme value looks like a code for a missing value.
+
+    That is a usual code such as -9999 that is far from the rest of one column, or any value that is
+    repeated, and far from the rest, in several columns.
+    """
+    accepted = parse_numbers(pa.array(options.not_missing, pa.string())).get_values(".")
+    names_by_extreme = defaultdict(list)
+    for name, column in columns.items():
+        for extreme in {column.number_format.minimum, column.number_format.maximum} - {0, *accepted}:
+            names_by_extreme[extreme].append(name)
+    for extreme, names in names_by_extreme.items():
         text = f"{extreme:.15g}"
-        if not _SENTINEL.fullmatch(text):
+        is_usual = _USUAL_SENTINEL.fullmatch(text) is not None
+        if len(names) == 1 and not is_usual:
             continue
-        if extreme in parse_numbers(pa.array(options.not_missing, pa.string())).get_values("."):
-            continue
-        others = column.values[np.isfinite(column.values) & (column.values != extreme)]
-        if fitted is not None:
-            others = np.append(others, [fitted.minimum, fitted.maximum])
-        if len(others) and (others / extreme).max() < 1 / _SENTINEL_RATIO:
-            cell = table.describe_cell(name, int(np.argmax(column.values == extreme)))
+        far_names = [
+            name
+            for name in names
+            if _is_far(columns[name].values, extreme, is_usual, fitted_formats.get(name))
+        ]
+        if len(far_names) >= (1 if is_usual else 2):
+            cell = table.describe_cell(far_names[0], int(np.argmax(columns[far_names[0]].values == extreme)))
             raise ValueError(
-                f"Column {name!r} has {cell}, far from its other values, so it may be a code for a missing "
-                f"value. Add --missing={text} if it is, or --not-missing={text} if it is a measurement."
+                f"The value {cell} is far from the other values of {format_list(far_names)}, "
+                f"so it may be a code for a missing value. Add {format_option('missing', text)} if it is, "
+                f"or {format_option('not_missing', text)} if it is a measurement."
             )
+
+
+def _is_far(values: np.ndarray, extreme: float, is_usual_code: bool, fitted: NumberFormat | None) -> bool:
+    """Whether `extreme` is far from the other `values`, and from those that a model was `fitted` on."""
+    is_extreme = values == extreme
+    others = values[~is_extreme & ~np.isnan(values)]
+    has_range = fitted is not None or len(others) >= _MIN_VALUES_BESIDE_SENTINEL
+    if fitted is not None:
+        others = np.append(others, [fitted.minimum, fitted.maximum])
+    if is_usual_code:
+        return bool(len(others) and (others / extreme).max() < 1 / _SENTINEL_RATIO)
+    if not has_range or is_extreme.sum() < 2:
+        return False
+    return bool(0 < _SENTINEL_RATIO * np.ptp(others) < np.abs(others - extreme).min())
 
 
 @dataclass(frozen=True)
@@ -194,15 +238,17 @@ class _ColumnSlice:
         else:
             return rarest_mark
         raise ValueError(
-            f"Column {self.name!r} has {self._describe_first(is_ambiguous)}, but {conflict}. {_DECIMAL_HINT}"
+            f"Column {self.name!r} has {self._describe_first(is_ambiguous)}, but {conflict}. "
+            f"Correct the cell, or name the decimal mark with {_format_decimal_options()}."
         )
 
     def _get_default_mark(self, evidence_columns: Mapping[str, "_ColumnSlice"]) -> str:
         """The mark of a column whose cells do not show it: the model's, or else the file type's."""
         cell = self._describe_first(self.parsed.is_ambiguous)
         message = f"Column {self.name!r} has {cell}, whose separator could mark decimals or thousands"
-        hint = "Name the decimal mark with --decimal '.' or --decimal ','."
-        if self.fitted_decimal is None and any(map(self._has_separator, self.file.ambiguous_separators)):
+        hint = f"Name the decimal mark with {_format_decimal_options()}."
+        is_unresolved = any(map(self._has_separator, self.file.ambiguous_separators))
+        if self.fitted_decimal is None and is_unresolved and not self._has_grouped_amounts():
             raise ValueError(f"{message}. {hint}")
         mark = self.fitted_decimal or "."
         other_mark = _get_other_mark(mark)
@@ -216,6 +262,11 @@ class _ColumnSlice:
         """Whether an ambiguous cell contains `separator`. It is larger with it as the thousands separator."""
         as_thousands = np.abs(self.parsed.get_values(_get_other_mark(separator)))
         return bool((as_thousands > np.abs(self.parsed.get_values(separator))).any())
+
+    def _has_grouped_amounts(self) -> bool:
+        """Whether the ambiguous cells are like $3,341, in a currency that is written with a decimal point."""
+        text = self.table.get_text(self.name, self.first_row + np.flatnonzero(self.parsed.is_ambiguous))
+        return count_matches(text, r"[$£¥][\s(-]*\d+,") == len(text)
 
     def _is_likely_typo(self, mark: str) -> bool:
         """Whether a minority of cells such as 3,1 is all that would turn cells such as 1.234 into 1234."""
@@ -255,6 +306,10 @@ class _ColumnSlice:
         return self.table.describe_cell(self.name, self.first_row + int(np.argmax(mask)))
 
 
+def _format_decimal_options() -> str:
+    return f"{format_option('decimal', '.')} or {format_option('decimal', ',')}"
+
+
 def _get_other_mark(mark: str) -> str:
     return "," if mark == "." else "."
 
@@ -273,38 +328,28 @@ def _remove_unit(
             raise ValueError(
                 f"Column {name!r} has {cell}, but the model was fitted on values with {expected}."
             )
-        parsed = parse_numbers(replace_zero_dashes(text, options), options.missing)
+        parsed = parse_numbers(_replace_zero_dashes(text, options), options.missing)
     rows = np.flatnonzero(parsed.is_non_numeric)
     if not len(rows):
         return parsed, unit
 
-    examples = pc.unique(table.get_text(name).take(rows))[:_MAX_NAMED_CELLS].to_pylist()
-    others = f" (and {format_count(len(rows) - 1, 'more cell')} like it)" if len(rows) > 1 else ""
-    flags = " ".join(f"--missing {example!r}" for example in examples)
-    exclusion = f"leave the column out with --exclude {name!r}"
-    if fitted is not None:  # a model needs all of its columns
-        remedy = f"Correct it, or count it as blank with {flags}"
-    elif len(rows) > np.count_nonzero(parsed.is_number):
-        remedy = f"Cluster it as categories with --categorical {name!r}, or {exclusion}"
-    else:
-        remedy = f"Correct it, count it as blank with {flags}, or {exclusion}"
+    first_text, *other_texts = pc.unique(table.get_text(name, rows)).to_pylist()
+    others = f" (and {format_count(len(rows) - 1, 'more cell')} of text)" if len(rows) > 1 else ""
+    if other_texts:
+        others = f", and other rows have {format_list(list(map(repr, other_texts)), 4)}"
+    remedy = f"Correct it, or count it as blank with {format_option('missing', first_text)}"
+    if fitted is None:  # a model needs all of its columns
+        if len(rows) > np.count_nonzero(parsed.is_number):
+            remedy = f"Cluster it as categories with {format_option('categorical', name)}"
+        remedy += f", or leave the column out with {format_option('exclude', name)}"
+    location = table.describe_row_location(rows[0])
     raise ValueError(
-        f"Column {name!r} should hold numbers, but {table.describe_row_location(rows[0])} has "
-        f"{examples[0]!r}{others}. {remedy}."
+        f"Column {name!r} should hold numbers, but {location} has {first_text!r}{others}. {remedy}."
     )
 
 
 def _estimate_magnitude(values: np.ndarray) -> float:
     """The median absolute value of a sample of the non-zero values; 0 if there are none."""
     magnitudes = np.abs(values[:: len(values) // _MAGNITUDE_SAMPLE_SIZE + 1])
-    magnitudes = np.sort(magnitudes[magnitudes > 0])
-    count = len(magnitudes)
-    return float(magnitudes[count // 2] / 2 + magnitudes[(count - 1) // 2] / 2) if count else 0.0
-
-
-def _build_format(
-    values: np.ndarray, decimal: str | None, unit: str | None, is_percent: bool
-) -> NumberFormat:
-    minimum = float(np.fmin.reduce(values))
-    maximum = float(np.fmax.reduce(values))
-    return NumberFormat(decimal, unit, is_percent, _estimate_magnitude(values), minimum, maximum)
+    magnitudes = magnitudes[magnitudes > 0]
+    return float(np.quantile(magnitudes, 0.5)) if len(magnitudes) else 0.0

@@ -7,12 +7,12 @@ import numpy as np
 
 from ...arrays import Array, to_host
 from ..columns import make_column_names
-from ..paths import PathLike, get_format, get_source_paths
+from ..paths import PathLike
 from ..vectors import find_vector_column, read_vectors
-from .dataset import Dataset, read_arrays
+from .dataset import Dataset
 from .formats import read_raw_table
 from .preprocessor import TablePreprocessor
-from .raw_table import RawTable, ReadOptions, SourceFile
+from .raw_table import RawTable, ReadOptions, append_to_errors
 from .table import Table
 
 
@@ -31,25 +31,18 @@ class VectorPreprocessor:
 
     def read_rows(self, source: Any, vector: str | int | None = None, **options: Any) -> Dataset:
         """New vectors: an array, or the column named `vector`, the fitted column, or the only vectors."""
-        paths = get_source_paths(source)
-        if paths and all(get_format(path) == "arrays" for path in paths):
-            return replace(read_arrays(paths), preparation=self)
         if getattr(source, "ndim", None) == 2 and not hasattr(source, "columns"):
-            files = (SourceFile(None, range(source.shape[0]), ".npy"),)
-            return Dataset(source, np.ones(source.shape[0], bool), RawTable({}, files, is_array=True), self)
+            return Dataset.from_matrix(source, preparation=self)
         read_options = ReadOptions(**options)
         table = read_raw_table(source, read_options, [vector or self.column])
         if table.is_array:
-            matrix = (
-                source.matrix if isinstance(source, Dataset) else np.column_stack([*table.columns.values()])
-            )
-            return Dataset(matrix, np.ones(len(table), bool), table, self)
-        if vector is None and self.column not in table.columns:
-            vector = find_vector_column(table.columns, table.name, required=True)
-        dataset = read_vector_table(
-            table, table.find_column(vector or self.column), read_options, self.dimension
-        )
-        return replace(dataset, preparation=self)
+            matrix = source.matrix if isinstance(source, Dataset) else table.matrix
+            return Dataset.from_matrix(matrix, table, self)
+        with append_to_errors(table.error_hint):
+            if vector is None and self.column not in table.columns:
+                vector = find_vector_column(table.columns, table.name, required=True)
+            name = table.find_column(vector or self.column)
+            return replace(read_vector_table(table, name, read_options, self.dimension), preparation=self)
 
     def read_centers(self, path: PathLike) -> np.ndarray:
         """The centers in a file with one column per dimension."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from ...utils.keywords import format_option
 from .cells import normalize_tag, split_tags
 
 # In order of precedence: the earlier ones seldom occur inside a tag.
@@ -21,7 +22,8 @@ def detect_separators(texts: Sequence[str], column: str) -> tuple[str, ...]:
     if 2 * len(texts_with_spaces) > len(texts) and is_separator_rare:
         raise ValueError(
             f"Column {column!r} has cells such as {texts_with_spaces[0][:60]!r}, which may be one tag or "
-            "several. Use --separator ' ' if spaces separate the tags, or --separator '|' if they do not."
+            f"several. Use {format_option('separator', ' ')} if spaces separate the tags, "
+            f"or {format_option('separator', '|')} if they do not."
         )
     if not max_count:
         return ()

@@ -1,24 +1,22 @@
 """Tagged items as rows of weights, in the same way at fit and at predict."""
 
+from __future__ import annotations
+
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import scipy.sparse
 
+from ...utils.keywords import format_option, suggest_keywords
 from ...utils.text import format_count
 from ..tables.dataset import Dataset
 from ..tables.formats import read_raw_table
-from ..tables.raw_table import RawTable, ReadOptions, get_python_values
+from ..tables.raw_table import MissingValues, RawTable, ReadOptions, append_to_errors, get_python_values
 from ..tables.row_names import detect_name_column
 from ..tables.spellings import build_canonical_names, format_spelling_notes, make_spelling_key
 from .cells import count_tags, merge_columns, parse_cell
 from .separators import choose_separators, detect_separators
-
-_SINGLE_TAG_NOTE = (
-    "No row has more than one tag, so the clusters only repeat the tags. "
-    "If an item's tags are on several rows, gather them in one cell; otherwise check --separator."
-)
 
 
 @dataclass(frozen=True)
@@ -35,9 +33,9 @@ class TagPreprocessor:
     min_tags: int = 1
     exact_names: bool = False
 
-    def read_rows(self, source: object, **options: Any) -> "TagSet":
+    def read_rows(self, source: object, **options: Any) -> TagSet:
         """New items, preprocessed as the fitted ones were. Tags outside the vocabulary are ignored."""
-        table = _read_items(source, self.column, options)
+        table = _read_items(source, self.column, ReadOptions(**options))
         column = table.find_column(self.column, by_position=False)
         cells, texts = _parse_column(table, column)
         known_tags = set(self.tags)
@@ -57,7 +55,7 @@ class TagPreprocessor:
             return replace(items, notes=(*items.notes, note))
         return items
 
-    def build_tag_set(self, table: RawTable, counts: scipy.sparse.csr_array) -> "TagSet":
+    def build_tag_set(self, table: RawTable, counts: scipy.sparse.csr_array) -> TagSet:
         usable = np.diff(counts.indptr) >= self.min_tags
         matrix = counts[usable]
         matrix.data *= np.asarray(self.weights)[matrix.indices]
@@ -91,6 +89,7 @@ class TagSet(Dataset):
         return list(self.preparation.tags)
 
 
+@suggest_keywords
 def read_tags(
     source: object,
     tags: str | int = "tags",
@@ -102,24 +101,68 @@ def read_tags(
     min_items: int = 1,
     min_tags: int = 1,
     exact_names: bool = False,
-    **options: Any,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: int | None = None,
+    sheet: str | None = None,
+    missing: MissingValues = (),
+    not_missing: MissingValues = (),
 ) -> TagSet:
-    """Read tagged items from a file, several files, a data frame, or a list with each item's tags.
+    """Read tagged items as a sparse matrix with one column for each tag.
 
-    Tags on fewer than `min_items` items are dropped, and then items with fewer than `min_tags` tags.
-    With `idf`, a tag on m of n items weighs 1 + ln((1 + n) / (1 + m)). With `exact_names`, tags or
-    categories such as Soup and soup stay apart. `options` are as in `read_table`.
+    Parameters
+    ----------
+    source : path, list of paths, data frame or list
+        A table as for `read_table`, or a list with each item's tags or tag counts.
+    tags : str or int, default="tags"
+        The column of tags. A cell is a list, an object of counts, or delimited text.
+    label : str or int, default=None
+        The column of known categories, to compare the clusters with.
+    name : str or int, default=None
+        The column that names each item in reports. By default it is detected.
+    separator : str, default=None
+        The separator of the tags in a cell of text. By default it is detected.
+    idf : bool, default=True
+        Weight a tag that m of n items have by 1 + ln((1 + n) / (1 + m)).
+    min_items : int, default=1
+        Drop the tags that fewer items have.
+    min_tags : int, default=1
+        Give no cluster to an item that has fewer tags, after `min_items` is applied.
+    exact_names : bool, default=False
+        Keep tags or categories such as Soup and soup apart.
+    encoding, delimiter, decimal, header, sheet : default=None
+        How to read the file, as for `read_table`.
+    missing, not_missing : default=()
+        As for `read_table`.
+
+    Returns
+    -------
+    TagSet
+        `matrix` is a CSR array of weights, and `columns` lists the tags. `kmeans` clusters it by cosine.
+
+    Examples
+    --------
+    >>> from xkmeans import read_tags
+    >>> films = read_tags([["space", "horror"], ["space"], ["comedy"]], idf=False)
+    >>> films.columns
+    ['comedy', 'horror', 'space']
+    >>> films.matrix.toarray()[0]
+    array([0., 1., 1.])
     """
+    limits = f"{format_option('min_items', min_items)} and {format_option('min_tags', min_tags)}"
     if min_items < 1 or min_tags < 1:
-        raise ValueError(f"--min-items and --min-tags must be at least 1; got {min_items} and {min_tags}.")
+        raise ValueError(f"Both limits must be at least 1; got {limits}.")
+    options = ReadOptions(encoding, delimiter, decimal, header, sheet, missing, not_missing)
     table = _read_items(source, tags, options, label, name)
-    column = table.find_column(tags)
-    label = None if label is None else table.find_column(label)
-    cells, texts = _parse_column(table, column)
-    separators = (separator,) if separator else detect_separators(texts, column)
-    counts, vocabulary = count_tags(table, column, cells, separators)
-    if not counts.nnz:
-        raise ValueError(f"Column {column!r} of {table.name} holds no tags.")
+    with append_to_errors(table.error_hint):
+        column = table.find_column(tags)
+        label, name = (None if key is None else table.find_column(key) for key in (label, name))
+        cells, texts = _parse_column(table, column)
+        separators = (separator,) if separator else detect_separators(texts, column)
+        counts, vocabulary = count_tags(table, column, cells, separators)
+        if not counts.nnz:
+            raise ValueError(f"Column {column!r} of {table.name} holds no tags.")
 
     spelling_counts = dict(zip(vocabulary, _count_items_per_tag(counts), strict=True))
     canonical_names = {} if exact_names else build_canonical_names(spelling_counts)
@@ -128,14 +171,17 @@ def read_tags(
     counts = merge_columns(counts, names, vocabulary)
     notes = table.notes + format_spelling_notes("tags", canonical_names)
     if np.diff(counts.indptr).max() == 1:
-        notes += (_SINGLE_TAG_NOTE,)
+        notes += (
+            "No row has more than one tag, so the clusters only repeat the tags. If an item's tags are on "
+            f"several rows, gather them in one cell; otherwise check {format_option('separator')}.",
+        )
 
     item_counts = _count_items_per_tag(counts)
     frequent_indices = np.flatnonzero(item_counts >= min_items)
     counts = counts[:, frequent_indices]
     usable_counts = counts[np.diff(counts.indptr) >= min_tags]
     if not usable_counts.nnz:
-        raise ValueError(f"No item is left by --min-items {min_items} and --min-tags {min_tags}; lower them.")
+        raise ValueError(f"No item is left by {limits}; lower them.")
     frequencies = _count_items_per_tag(usable_counts)
     used_indices = np.flatnonzero(frequencies)
     weights = 1 + np.log((1 + usable_counts.shape[0]) / (1 + frequencies[used_indices])) * idf
@@ -147,13 +193,13 @@ def read_tags(
         preprocessor.build_tag_set(table, counts[:, used_indices]),
         notes=notes,
         idf=idf,
-        name_column=detect_name_column(table, (column, label)) if name is None else table.find_column(name),
+        name_column=name or detect_name_column(table, (column, label)),
         rare_tag_count=int(np.count_nonzero((item_counts > 0) & (item_counts < min_items))),
-    ).with_label(label, exact_names, ReadOptions(**options).missing)
+    ).with_label(label, exact_names, options.missing)
 
 
 def _read_items(
-    source: object, tags: str | int, options: dict[str, Any], *other_columns: str | int | None
+    source: object, tags: str | int, options: ReadOptions, *other_columns: str | int | None
 ) -> RawTable:
     """The raw table. A list with each item's tags or counts becomes its only column."""
     if isinstance(source, list | tuple) and source:
@@ -161,7 +207,7 @@ def _read_items(
         are_counts = all(isinstance(item, dict) and tags not in item for item in source)
         if are_lists or (are_counts and not any(other_columns)):
             source = {tags: source}
-    return read_raw_table(source, ReadOptions(**options), [tags, *other_columns])
+    return read_raw_table(source, options, [tags, *other_columns]).split_matrix()
 
 
 def _parse_column(table: RawTable, column: str) -> tuple[list[Any], list[str]]:

@@ -1,11 +1,15 @@
-"""The file formats. Each has a module with `read_file(path, options, requested_columns) -> RawTable`."""
+"""The file formats. Each has a function from a path and `ReadOptions` to a `RawTable`."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import import_module
 
 from ...paths import detect_format, get_source_paths
 from ..raw_table import RawTable, ReadOptions, concatenate_tables
 from .memory import convert_to_raw_table
+
+# The module of each format that shares one. A module is imported on first use, with its library.
+_MODULE_NAMES = {"arrow": "typed", "parquet": "typed", "stata": "typed"}
 
 
 def read_raw_table(
@@ -18,9 +22,10 @@ def read_raw_table(
     paths = get_source_paths(source)
     if not paths:
         return convert_to_raw_table(source)
-    names = [str(name) for name in requested_columns if name is not None]
+    options = replace(options, requested_columns=[str(key) for key in requested_columns if key is not None])
     tables = []
     for path in paths:
-        format_module = import_module(f".{detect_format(path)}", __name__)
-        tables.append(format_module.read_file(path, options, names))
+        format_name = detect_format(path)
+        module = import_module(f".{_MODULE_NAMES.get(format_name, format_name)}", __name__)
+        tables.append(getattr(module, f"read_{format_name}")(path, options))
     return concatenate_tables(tables)

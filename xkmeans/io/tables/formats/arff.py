@@ -1,57 +1,60 @@
-"""Weka's ARFF files, parsed by SciPy."""
+"""Weka's ARFF files with dense rows. SciPy's reader is not used, because it ignores a row's extra values."""
 
 import io
 import re
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-from scipy.io import arff
 
-from ..raw_table import AddedColumns, RawTable, ReadOptions, SourceFile, build_columns
+from ..raw_table import CATEGORIES, AddedColumns, RawTable, ReadOptions, SourceFile, build_columns
 from .text import read_text, write_text
 
-_DATA_MARKER = re.compile(r"\s*@data", re.I)
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ATTRIBUTE = re.compile(rf"\s*@attribute\s+({_QUOTED}|[^\s{{]+)\s*(\{{|\w+)", re.I)
+_VALUE = re.compile(rf"{_QUOTED}|[^,\s]+")
+_NON_NUMERIC_REASONS = {"{": CATEGORIES, "date": "dates", "string": "text"}
 
 
-def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]) -> RawTable:
+def read_arff(path: Path, options: ReadOptions) -> RawTable:
     text, byte_order_mark = read_text(path, options.encoding)
-    lines = io.StringIO(text, newline=None).readlines()
-    try:
-        records, metadata = arff.loadarff(io.StringIO("".join(lines)))
-    except (arff.ArffError, ValueError, NotImplementedError, StopIteration, IndexError) as error:
-        raise ValueError(
-            f"{path.name} cannot be read as ARFF ({error or 'it has no @data section'}). "
-            "Sparse rows, string attributes and non-ASCII levels are not supported; save such data as CSV."
-        ) from None
-    if not len(records):
-        raise ValueError(f"{path.name} has no rows.")
-    marker_index = next(index for index, line in enumerate(lines) if _DATA_MARKER.match(line))
-    data_indices = [
-        index for index in range(marker_index + 1, len(lines)) if lines[index].strip()[:1] not in ("", "%")
-    ]
+    lines = [line.rstrip("\n") for line in io.StringIO(text, newline=None)]
+    marker_index = next((index for index, line in enumerate(lines) if line.strip().lower()[:5] == "@data"), 0)
+    attributes = [match for line in lines[:marker_index] if (match := _ATTRIBUTE.match(line))]
+    indices = [index for index in range(marker_index + 1, len(lines)) if lines[index].strip()[:1] not in "%"]
+    if not attributes or not indices:
+        raise ValueError(f"{path.name} cannot be read as ARFF: it has no @attribute lines, or no @data rows.")
+    rows = [_VALUE.findall(lines[index]) for index in indices]
+    for index, values in zip(indices, rows, strict=True):
+        if values and values[0].startswith("{"):
+            raise ValueError(f"Row {index + 1} of {path.name} is sparse. Only dense ARFF rows are supported.")
+        if len(values) != len(attributes):
+            raise ValueError(
+                f"Row {index + 1} of {path.name} has {len(values)} values for {len(attributes)} attributes. "
+                "Write numbers with a decimal point, a blank as ?, and text with spaces or commas in quotes."
+            )
 
     def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
-        output_lines = [line.rstrip("\n") for line in lines]
-        attributes = [f"@attribute {name} numeric\n" for name in added_columns]
-        output_lines[marker_index] = "".join(attributes) + output_lines[marker_index]
-        delimiter = "," if "," in lines[data_indices[0]] or len(metadata.names()) == 1 else "\t"
+        output_lines = list(lines)
+        declarations = [f"@attribute {name} numeric\n" for name in added_columns]
+        output_lines[marker_index] = "".join(declarations) + lines[marker_index]
+        delimiter = "," if "," in lines[indices[0]] or len(attributes) == 1 else "\t"
         for values in added_columns.values():
-            for index, value in zip(data_indices, values.to_pylist(), strict=True):
+            for index, value in zip(indices, values.to_pylist(), strict=True):
                 output_lines[index] += f"{delimiter}{'?' if value is None else value}"
         write_text(output_path, byte_order_mark + "\n".join(output_lines) + "\n", options.encoding)
 
-    columns = build_columns(
-        metadata.names(), (_convert_attribute(records[name]) for name in metadata.names())
+    cells = (
+        pa.chunked_array([list(map(_unquote, values))], pa.string()) for values in zip(*rows, strict=True)
     )
-    attribute_types = zip(columns, metadata.types(), strict=True)
-    nominal = {name: "text" for name, attribute_type in attribute_types if attribute_type == "nominal"}
-    file = SourceFile(path, np.array(data_indices) + 1, ".arff", write_labels)
-    return RawTable(columns, (file,), non_features=nominal)
+    columns = build_columns((_unquote(attribute[1]) for attribute in attributes), cells)
+    reasons = (_NON_NUMERIC_REASONS.get(attribute[2].lower()) for attribute in attributes)
+    non_features = {name: reason for name, reason in zip(columns, reasons, strict=True) if reason}
+    file = SourceFile(path, np.array(indices) + 1, ".arff", write_labels, ambiguous_separators="")
+    return RawTable(columns, (file,), non_features=non_features)
 
 
-def _convert_attribute(values: np.ndarray) -> pa.ChunkedArray:
-    if values.dtype.kind == "S":
-        return pa.chunked_array([pa.array(values.astype(str), mask=values == b"?")])
-    return pa.chunked_array([values.astype("datetime64[s]") if values.dtype.kind == "M" else values])
+def _unquote(value: str) -> str:
+    if value == "?":
+        return ""
+    return re.sub(r"\\(['\"\\%])", r"\1", value[1:-1]) if value[0] in "'\"" else value

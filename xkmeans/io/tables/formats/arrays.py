@@ -1,48 +1,86 @@
-"""NumPy arrays (.npy) and SciPy sparse matrices (.npz)."""
+"""Arrays: .npy, .npz (sparse, or with named arrays), .safetensors, and the .fvecs family."""
 
 import zipfile
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ....arrays import Array
-from ..raw_table import RawTable, ReadOptions, SourceFile
-from .memory import convert_to_raw_table
+from ....utils.keywords import format_option
+from ....utils.text import format_list
+from ...limits import check_memory
+from ..raw_table import Column, RawTable, ReadOptions, SourceFile, build_column, build_columns
+
+_VECS_DTYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
 
 
-def load_matrix(path: Path) -> Array:
-    """The matrix in a file. A dense one is memory-mapped; a 1-D array is one column."""
+def read_arrays(path: Path, options: ReadOptions) -> RawTable:
+    """Read a file's only array as a matrix. Several arrays, or a requested one, become columns."""
     try:
-        matrix = np.load(path, mmap_mode="r")
-        if not isinstance(matrix, np.ndarray):
-            with matrix:
-                matrix = _read_archive(matrix, path)
-    except (ValueError, EOFError, KeyError, zipfile.BadZipFile) as error:
+        arrays = _load_arrays(path)
+    except (ValueError, EOFError, KeyError, IndexError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path.name} cannot be read as an array of numbers: {error}") from None
+    if len(arrays) != 1 or arrays.keys() & set(options.requested_columns):
+        columns = _convert_to_columns(arrays, path, options)
+        return RawTable(columns, (SourceFile(path, range(max(map(len, columns.values()))), ".npy"),))
+    (matrix,) = arrays.values()
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "biuf" or not all(matrix.shape):
         raise ValueError(f"{path.name} holds {matrix.dtype} of shape {matrix.shape}, not rows of numbers.")
-    return matrix.reshape(-1, 1) if matrix.ndim == 1 else matrix
+    file = SourceFile(path, range(matrix.shape[0]), ".npy")  # NumPy counts rows from 0
+    return RawTable({}, (file,), is_array=True, matrix=matrix[:, None] if matrix.ndim == 1 else matrix)
 
 
-def _read_archive(archive: np.lib.npyio.NpzFile, path: Path) -> Array:
-    if "format" in archive and "shape" in archive:
-        import scipy.sparse
+def _load_arrays(path: Path) -> dict[str, Array]:
+    """Return the file's arrays by name. An unnamed array is memory-mapped, and has the name ""."""
+    suffix = path.suffix.lower()
+    if suffix in _VECS_DTYPES:  # each record is an int32 dimension, followed by that many values
+        dimension = int(np.fromfile(path, "<i4", 1)[0])
+        records = np.memmap(path, [("dimension", "<i4"), ("values", _VECS_DTYPES[suffix], (dimension,))], "r")
+        if (records["dimension"] != dimension).any():
+            raise ValueError("its vectors differ in length")
+        return {"": np.asarray(records["values"])}
+    if suffix == ".safetensors":
+        return _load_safetensors(path)
+    loaded = np.load(path, mmap_mode="r")
+    if isinstance(loaded, np.ndarray):
+        return {"": loaded}
+    with loaded:
+        if "format" in loaded and "shape" in loaded:
+            import scipy.sparse
 
-        return scipy.sparse.csr_array(scipy.sparse.load_npz(path))
-    if len(archive.files) != 1:
-        raise ValueError(f"it holds {len(archive.files)} arrays ({', '.join(archive.files)}), not one")
-    return archive[archive.files[0]]
+            return {"": scipy.sparse.csr_array(scipy.sparse.load_npz(path))}
+        check_memory(sum(member.file_size for member in loaded.zip.infolist()), path.name)
+        return dict(loaded)
 
 
-def make_source_file(path: Path, row_count: int) -> SourceFile:
-    return SourceFile(path, range(row_count), ".npy")  # NumPy counts rows from 0
+def _load_safetensors(path: Path) -> dict[str, Array]:
+    import ml_dtypes  # it registers bfloat16 with NumPy
+    import safetensors.numpy
+
+    check_memory(path.stat().st_size, path.name)
+    try:
+        arrays = safetensors.numpy.load_file(path)
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
+        raise ValueError(error) from None
+    is_bfloat16 = {name: array.dtype == ml_dtypes.bfloat16 for name, array in arrays.items()}
+    return {name: array.astype(np.float32) if is_bfloat16[name] else array for name, array in arrays.items()}
 
 
-def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]) -> RawTable:
-    """A dense array as a table with numbered columns."""
-    matrix = load_matrix(path)
-    if not isinstance(matrix, np.ndarray):
-        raise ValueError(f"{path.name} is sparse: its columns cannot be selected, filled or standardised.")
-    return replace(convert_to_raw_table(matrix), files=(make_source_file(path, len(matrix)),))
+def _convert_to_columns(
+    arrays: Mapping[str, np.ndarray], path: Path, options: ReadOptions
+) -> dict[str, Column]:
+    """Return one matrix as a column of vectors, beside the 1-D arrays of the same length."""
+    names = [name for name, array in arrays.items() if array.ndim == 2 and array.dtype.kind in "biuf"]
+    names = [name for name in names if name in options.requested_columns] or names
+    if len(names) != 1:
+        raise ValueError(
+            f"{path.name} holds {len(names)} matrices among its arrays ({format_list(list(arrays))}). "
+            f"Choose one with {format_option('vector')}."
+        )
+    matrix = arrays[names[0]]
+    vectors = pa.FixedSizeListArray.from_arrays(matrix.ravel(), matrix.shape[1])
+    others = {name: array for name, array in arrays.items() if array.shape == matrix.shape[:1]}
+    columns = [pa.chunked_array([vectors]), *(build_column(array.tolist()) for array in others.values())]
+    return build_columns([*names, *others], columns)

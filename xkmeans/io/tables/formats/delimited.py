@@ -1,39 +1,42 @@
 """CSV, TSV and whitespace-separated text."""
 
 import csv
-from collections.abc import Sequence
+import re
+import statistics
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise, zip_longest
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from ....utils.keywords import format_option
 from ....utils.text import format_bytes
 from ...columns import make_column_names
 from ...limits import MAX_LINE_BYTES, check_grid_size, check_memory
 from ...paths import get_format_suffix
 from ..layout import Layout, find_filled_rows, find_layout
-from ..numbers import parse_numbers
-from ..raw_table import AddedColumns, RawTable, ReadOptions, SourceFile, is_empty
+from ..numbers import count_matches, parse_numbers
+from ..raw_table import AddedColumns, RawTable, ReadOptions, SourceFile, build_columns, is_empty
 from .delimiter import get_delimiter
 from .text import read_text, write_text
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".dat")
 # Comma-delimited files use decimal points. Semicolon-delimited files use either mark.
 _AMBIGUOUS_SEPARATORS = {",": "", ";": ".,"}
-# Peak memory from the text to the feature matrix, for Arrow's parser and for Python's.
-_BYTES_PER_LINE = 64
+# The peak memory between the text and the feature matrix. Python's parser needs more for a line than Arrow's.
 _BYTES_PER_CELL = 64
 _BYTES_PER_PYTHON_LINE = 320
-_BYTES_PER_PYTHON_CELL = 64
-_ROWS_PER_BLOCK = 1000  # Arrow allocates per block and column, so a block must hold many rows of a wide file
-_MIN_BLOCK_BYTES = 2**20
-_MAX_BLOCK_BYTES = 2**30
-_MARK_SAMPLE_ROWS = 100
-_MARK_SAMPLE_COLUMNS = 50
+_ROWS_PER_BLOCK = 1000  # Arrow allocates for each block and column, so a wide file needs large blocks
+_SAMPLE_SIZE = 50  # the rows and columns that show the decimal mark for the labels, or word vectors
+# A word and at least ten fractions, two of them negative. Rows of measurements seldom look like this.
+_WORD_VECTOR = re.compile(r"(?![-+.]?\d)\S+(?=(.*? -){2})( -?\d+(\.\d+|(?=e))(e[-+]?\d+)?){10,}\s*")
+_EUROSTAT_HEADER = re.compile(r"[\w,]+\\\w+\t")  # such as unit,geo\time
+_EUROSTAT_VALUE = r"^ *(?:(-?[\d.]+)|:) *[@\pL ]*$"  # a number or a colon for a blank, then any flags
 
 
 @dataclass(frozen=True)
@@ -45,18 +48,28 @@ class _Records:
     grid: list[pa.ChunkedArray]  # without any trailing blank columns
 
 
-def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]) -> RawTable:
+def read_delimited(path: Path, options: ReadOptions) -> RawTable:
     text, byte_order_mark = read_text(path, options.encoding)
     if not text or text.isspace():
         raise ValueError(f"{path.name} is empty.")
-    check_memory(_BYTES_PER_LINE * (text.count("\n") or text.count("\r")), path.name)
+    check_memory(_BYTES_PER_CELL * (text.count("\n") or text.count("\r")), path.name)
     lines = _split_lines(text.encode())
     _check_line_lengths(lines, path.name)
-    delimiter = get_delimiter(options.delimiter, lines, requested_columns)
-    records = _parse_with_arrow(text, lines, delimiter, path.name)
-    records = records or _parse_with_python(text, lines, delimiter, path.name)
-    layout = find_layout(records.grid, path.name, options, requested_columns)
-    layout = _align_header(layout, records, delimiter, path.name)
+    if word_vectors := _parse_word_vectors(lines, options):
+        delimiter = " "
+        records, layout, columns = word_vectors
+    else:
+        is_eurostat = _EUROSTAT_HEADER.match(text) is not None and options.header is None
+        delimiter = "\t" if is_eurostat else get_delimiter(lines, options)
+        regular_records = _parse_with_arrow(text, lines, delimiter, path.name)
+        records = regular_records or _parse_with_python(text, lines, delimiter, path.name)
+        if is_eurostat:
+            records.grid[1:] = (
+                pc.replace_substring_regex(cells, _EUROSTAT_VALUE, r"\1") for cells in records.grid[1:]
+            )
+        layout = find_layout(records.grid, path.name, replace(options, header=1) if is_eurostat else options)
+        layout = _align_header(layout, records, delimiter, path.name)
+        columns = list(map(layout.select_data, records.grid))
 
     def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
         labeled_text = _append_columns(records, layout, delimiter, added_columns)
@@ -67,7 +80,39 @@ def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]
         suffix = {"\t": ".tsv", " ": ".txt"}.get(delimiter, ".csv")
     separators = _AMBIGUOUS_SEPARATORS.get(delimiter, ",")
     file = SourceFile(path, layout.data_rows + 1, suffix, write_labels, ambiguous_separators=separators)
-    return RawTable(layout.extract_columns(records.grid), (file,), layout.notes)
+    return RawTable(build_columns(layout.names, columns), (file,), layout.notes)
+
+
+def _parse_word_vectors(
+    lines: pa.Array, options: ReadOptions
+) -> tuple[_Records, Layout, list[pa.ChunkedArray]] | None:
+    """Parse the text of word2vec, fastText and GloVe into tokens and vectors. Return None for other text."""
+    if options.header is not None or any(key.isdecimal() for key in options.requested_columns):
+        return None
+    count_line = re.fullmatch(r"\d+ (\d+)\s*", lines[0].as_py())
+    first_row = int(count_line is not None)
+    sample = [line for line in lines[first_row:_SAMPLE_SIZE].to_pylist() if line.strip()]
+    dimension = statistics.mode([line.rstrip().count(" ") for line in sample] or [0])
+    is_declared = count_line is not None and int(count_line[1]) == dimension > 1
+    # Without a count line, a few tokens may be numbers or have spaces, but most rows must look like vectors.
+    vector_line_count = sum(bool(_WORD_VECTOR.fullmatch(line)) for line in sample)
+    if not is_declared and 2 * vector_line_count <= len(sample):
+        return None
+    if not re.search(r"\d\.\d| -\d", sample[0]) and not is_declared:  # a header
+        return None
+    trimmed = pc.ascii_rtrim_whitespace(lines)
+    rows = np.flatnonzero(np.asarray(pc.binary_length(trimmed)))[first_row:]
+    # A token may contain spaces, so the values are counted from the right.
+    cells = pc.split_pattern(trimmed.take(rows), " ", max_splits=dimension, reverse=True)
+    vectors = pc.list_slice(cells, 1)
+    with suppress(pa.ArrowInvalid):  # `read_vectors` names the row of a value that is no number
+        vectors = vectors.cast(pa.large_list(pa.float32()))
+    columns = [pa.chunked_array([pc.list_element(cells, 0)]), pa.chunked_array([vectors])]
+    return (
+        _Records(lines, np.full(len(lines), dimension + 1), []),
+        Layout(None, rows, ["token", "vector"]),
+        columns,
+    )
 
 
 def _split_lines(data: bytes) -> pa.Array:
@@ -100,9 +145,9 @@ def _parse_with_arrow(text: str, lines: pa.Array, delimiter: str, source_name: s
         return None
     check_grid_size(1, column_count, column_count, f"Row 1 of {source_name}")
     cell_count = min(column_count * len(lines), len(text))
-    check_memory(_BYTES_PER_LINE * len(lines) + _BYTES_PER_CELL * cell_count, source_name)
+    check_memory(_BYTES_PER_CELL * (len(lines) + cell_count), source_name)
     names = make_column_names(column_count)
-    block_size = int(np.clip(_ROWS_PER_BLOCK * len(text) // len(lines), _MIN_BLOCK_BYTES, _MAX_BLOCK_BYTES))
+    block_size = int(np.clip(_ROWS_PER_BLOCK * len(text) // len(lines), 2**20, 2**30))
     try:
         table = pyarrow.csv.read_csv(
             lines.buffers()[2],
@@ -125,25 +170,31 @@ def _parse_with_python(text: str, lines: pa.Array, delimiter: str, source_name: 
     cell_count = text.count(delimiter)
     if delimiter == " ":  # most spaces may be padding
         cell_count = min(cell_count, len(lines) * len(lines[len(lines) // 2].as_py().split()))
-    check_memory(_BYTES_PER_PYTHON_LINE * len(lines) + _BYTES_PER_PYTHON_CELL * cell_count, source_name)
+    check_memory(_BYTES_PER_PYTHON_LINE * len(lines) + _BYTES_PER_CELL * cell_count, source_name)
     original_lines = lines.to_pylist()
     clean_lines = original_lines
+    quoting: Literal[0, 3] = csv.QUOTE_MINIMAL
     if delimiter == " ":  # NumPy writes its header after a #
         clean_lines = [line.replace("\t", " ").removeprefix("# ").strip() + "\n" for line in original_lines]
-    csv.field_size_limit(2**31 - 1)
+        # If each line with an unpaired quote is a complete row, quotes are ordinary characters.
+        unpaired_widths = {len(line.split()) for line in clean_lines if line.count('"') % 2}
+        if unpaired_widths == {len(clean_lines[len(clean_lines) // 2].split())}:
+            quoting = csv.QUOTE_NONE
     # The extra line yields an empty row, unless a quote is still open.
-    reader = csv.reader([*clean_lines, "\n"], delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader([*clean_lines, "\n"], delimiter=delimiter, skipinitialspace=True, quoting=quoting)
     rows = []
     row_texts = []
     cell_counts = []
     start = 0
-    for cells in reader:
-        cell_counts.append(len(cells))
-        while cells and not cells[-1]:
-            cells.pop()
-        rows.append(tuple(cells))
-        row_texts.append("".join(original_lines[start : reader.line_num]))
-        start = reader.line_num
+    with ExitStack() as stack:
+        stack.callback(csv.field_size_limit, csv.field_size_limit(2**31 - 1))  # restore the process's limit
+        for cells in reader:
+            cell_counts.append(len(cells))
+            while cells and not cells[-1]:
+                cells.pop()
+            rows.append(tuple(cells))
+            row_texts.append("".join(original_lines[start : reader.line_num]))
+            start = reader.line_num
     row_texts.pop()
     rows.pop()
     if cell_counts.pop():
@@ -184,7 +235,7 @@ def _align_header(layout: Layout, records: _Records, delimiter: str, source_name
     raise ValueError(
         f"Row {row + 1} of {source_name} has {counts[index]} cells where {expected} are expected, split at "
         f"{delimiter!r}.{extra} Quote any cell that holds that character, add the missing name to the "
-        "header, or set --delimiter or --header."
+        f"header, or set {format_option('delimiter')} or {format_option('header')}."
     )
 
 
@@ -200,7 +251,7 @@ def _has_row_names(layout: Layout, records: _Records, delimiter: str) -> bool:
         return True
 
     def matches_all(cells: pa.ChunkedArray, pattern: str) -> bool:
-        return pc.all(pc.match_substring_regex(cells, pattern)).as_py()
+        return count_matches(cells, pattern) == len(cells)
 
     continuation = r"^\d+$|^\d{3}\.\d+$" if delimiter == "," else r"^\d{3}([.,]\d+)?$"
     integer = r"^[-+$€£(]{0,2}(\d+|[1-9]\d{0,2}(\.\d{3})+)$"
@@ -217,14 +268,13 @@ def _append_columns(records: _Records, layout: Layout, delimiter: str, added_col
     if layout.header_row is not None:
         header_count = int(records.cell_counts[layout.header_row])
         column_count = max(column_count, header_count)
-        has_row_names = layout.names[0] != records.grid[0][layout.header_row].as_py().strip()
+        has_row_names = not layout.names[0] and bool(records.grid[0][layout.header_row].as_py().strip())
         padding = delimiter * (column_count - header_count - has_row_names)
         header_suffix = delimiter.join([padding, *added_columns])
 
-    sample_rows = layout.data_rows[:_MARK_SAMPLE_ROWS]
+    sample_rows = layout.data_rows[:_SAMPLE_SIZE]
     uses_decimal_comma = delimiter != "," and any(
-        parse_numbers(cells.take(sample_rows)).decimal_marks == {","}
-        for cells in records.grid[:_MARK_SAMPLE_COLUMNS]
+        parse_numbers(cells.take(sample_rows)).decimal_marks == {","} for cells in records.grid[:_SAMPLE_SIZE]
     )
     new_cells = [pc.binary_repeat(delimiter, pa.array(column_count - data_counts))]
     for values in added_columns.values():

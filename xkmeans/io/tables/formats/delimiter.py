@@ -7,6 +7,7 @@ from itertools import islice
 import pyarrow as pa
 
 from ..numbers import parse_numbers
+from ..raw_table import ReadOptions
 
 _DELIMITERS = ",;\t|"
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "whitespace": " "}
@@ -17,11 +18,12 @@ _SAMPLE_LINE_COUNT = 40
 _SAMPLE_CHARACTERS = 20_000
 
 
-def get_delimiter(option: str | None, lines: pa.Array, requested_columns: Sequence[str]) -> str:
-    """The delimiter that `option` names, or else the one detected in the first lines."""
-    delimiter = _DELIMITER_NAMES.get(option or "", option) or _detect_delimiter(lines, requested_columns)
+def get_delimiter(lines: pa.Array, options: ReadOptions) -> str:
+    """Return the delimiter that `options` names, or else the one that the first `lines` show."""
+    delimiter = _DELIMITER_NAMES.get(options.delimiter or "", options.delimiter)
+    delimiter = delimiter or _detect_delimiter(lines, options.requested_columns)
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
-        raise ValueError(f"--delimiter must be one ASCII character, 'tab' or 'space'; got {delimiter!r}.")
+        raise ValueError(f"The delimiter must be one ASCII character, 'tab' or 'space'; got {delimiter!r}.")
     return delimiter
 
 

@@ -5,7 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,10 +19,20 @@ from python_calamine import (
     SheetVisibleEnum,
 )
 
+from ....utils.keywords import format_option
 from ....utils.text import format_list
 from ...limits import check_grid_size, check_memory
 from ..layout import Layout, find_layout
-from ..raw_table import AddedColumns, Column, RawTable, ReadOptions, SourceFile, build_columns, format_cell
+from ..raw_table import (
+    AddedColumns,
+    Column,
+    RawTable,
+    ReadOptions,
+    SourceFile,
+    append_to_errors,
+    build_columns,
+    format_cell,
+)
 from .xlsx_xml import find_negative_cells, find_sheet_members, measure_large_sheet
 
 if TYPE_CHECKING:
@@ -63,12 +73,24 @@ class _Candidate:
         return self.sheet.width > 1 and self.sheet.height > 2
 
 
-def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]) -> RawTable:
+def read_excel(path: Path, options: ReadOptions) -> RawTable:
     try:
         with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
-            sheet, notes = _choose_sheet(workbook, path, options.sheet)
+            chosen, other_names = _choose_sheet(workbook, path, options.sheet)
     except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"{path.name} is empty, damaged, locked or not a workbook: {error}") from None
+    hint = (
+        f"Read sheet {chosen.name!r}; {format_option('sheet')} selects another ({format_list(other_names)})."
+    )
+    hint = hint if other_names else ""
+    with append_to_errors(hint):
+        if chosen.sheet is None:
+            raise ValueError(chosen.error)
+        table = _read_sheet(chosen.sheet, path, options)
+    return replace(table, notes=tuple(filter(None, [hint, *table.notes])), error_hint=hint)
+
+
+def _read_sheet(sheet: CalamineSheet, path: Path, options: ReadOptions) -> RawTable:
     if sheet.start is None or not sheet.height:
         raise ValueError(f"Sheet {sheet.name!r} of {path.name} is empty.")
     check_memory(_BYTES_PER_CELL * sheet.height * sheet.width, f"Sheet {sheet.name!r} of {path.name}")
@@ -77,7 +99,7 @@ def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]
     rows: list[list[Any]] = sheet.to_python(preserve_errors=True)
     value_columns = list(zip(*rows, strict=True))
     grid = [pa.chunked_array([list(map(_format_value, values))], pa.string()) for values in value_columns]
-    layout = find_layout(grid, path.name, options, requested_columns, first_row_number=origin[0] + 1)
+    layout = find_layout(grid, path.name, options, first_row_number=origin[0] + 1)
 
     def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
         new_cells = zip(*(values.to_pylist() for values in added_columns.values()), strict=True)
@@ -103,7 +125,7 @@ def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]
     # Blank columns before the table count towards the positions of its columns, as they do in a CSV file.
     padding = [pa.chunked_array([pa.nulls(len(layout.data_rows))])] * origin[1]
     named_columns = build_columns([""] * origin[1] + layout.names, padding + columns)
-    return RawTable(named_columns, (source_file,), notes + layout.notes)
+    return RawTable(named_columns, (source_file,), layout.notes)
 
 
 def _format_value(value: object) -> str:
@@ -124,32 +146,27 @@ def _extract_column(layout: Layout, values: Sequence[Any], text: pa.ChunkedArray
 
 def _choose_sheet(
     workbook: CalamineWorkbook, path: Path, requested_name: str | None
-) -> tuple[CalamineSheet, tuple[str, ...]]:
-    """The requested sheet, or else the first that is more than a cover or a few notes."""
-    if requested_name is None:
-        names = [
-            metadata.name
-            for metadata in workbook.sheets_metadata
-            if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible
-        ]
-    elif requested_name in workbook.sheet_names:
-        names = [requested_name]
-    else:
+) -> tuple[_Candidate, list[str]]:
+    """Return the requested sheet, or else the first that is more than a cover, and the others' names."""
+    if requested_name is not None and requested_name not in workbook.sheet_names:
         sheet_names = format_list(workbook.sheet_names)
         raise ValueError(f"{path.name} has no sheet {requested_name!r}. Its sheets are {sheet_names}.")
+    visible_names = [
+        metadata.name
+        for metadata in workbook.sheets_metadata
+        if metadata.typ == SheetTypeEnum.WorkSheet and metadata.visible == SheetVisibleEnum.Visible
+    ]
+    names = visible_names if requested_name is None else [requested_name]
     if not names:
-        raise ValueError(f"{path.name} has no visible sheet of cells; name one with --sheet.")
-
+        raise ValueError(
+            f"{path.name} has no visible sheet of cells; name one with {format_option('sheet')}."
+        )
     members = find_sheet_members(path)
     candidates = [_load_sheet(workbook, path, name, members.get(name)) for name in names]
     tables = [candidate for candidate in candidates if candidate.is_table] or candidates
     max_cell_count = max(table.cell_count for table in tables)
     chosen = next(table for table in tables if _COVER_RATIO * table.cell_count >= max_cell_count)
-    if chosen.sheet is None:
-        raise ValueError(chosen.error)
-    other_names = [other.name for other in candidates if other is not chosen and other.cell_count]
-    note = f"Read sheet {chosen.name!r}; --sheet selects another ({format_list(other_names)})."
-    return chosen.sheet, (note,) if other_names else ()
+    return chosen, [other.name for other in candidates if other is not chosen and other.cell_count]
 
 
 def _load_sheet(workbook: CalamineWorkbook, path: Path, name: str, member: str | None) -> _Candidate:

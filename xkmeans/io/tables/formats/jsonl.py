@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ _BYTES_PER_OBJECT = 250
 _BYTES_PER_VALUE = 40
 
 
-def read_file(path: Path, options: ReadOptions, requested_columns: Sequence[str]) -> RawTable:
+def read_jsonl(path: Path, options: ReadOptions) -> RawTable:
     text, byte_order_mark = read_text(path, options.encoding)
     check_memory(_BYTES_PER_OBJECT * text.count("{") + _BYTES_PER_VALUE * text.count(","), path.name)
     records, end_offsets, line_numbers = _parse_records(text, path.name)

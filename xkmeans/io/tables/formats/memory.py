@@ -2,13 +2,14 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from ...limits import check_grid_size
-from ..raw_table import Column, RawTable, SourceFile, build_column, build_columns
+from ..raw_table import CATEGORIES, Column, RawTable, SourceFile, build_column, build_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,26 +20,38 @@ def convert_to_raw_table(data: Any) -> RawTable:
         data = data.to_frame()  # a pandas or Polars Series
     if isinstance(data, Mapping) and any(map(_is_scalar, data.values())):
         data = [data]  # one record
-    is_array = False
     non_features: dict[str, str] = {}
     if isinstance(data, Mapping):
         columns = build_columns(data, (build_column(list(values)) for values in data.values()))
     elif hasattr(data, "iloc") and data.ndim == 2:  # pandas, whose columns may mix types
         columns = build_columns(data.columns, (_convert_pandas_series(series) for _, series in data.items()))
-    elif hasattr(data, "get_columns"):
+        non_features = _find_categorical_columns(columns, data.dtypes)
+    elif hasattr(data, "get_columns"):  # Polars
         columns = build_columns(data.columns, map(_convert_polars_series, data.get_columns()))
+        non_features = _find_categorical_columns(columns, data.dtypes)
     elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
         columns, non_features = convert_arrow_table(pa.table(data))
     elif isinstance(data, Sequence) and data and isinstance(data[0], Mapping):
         columns = convert_records(data, "The list of records")
     else:
-        columns = _convert_array(np.asarray(data))
-        is_array = True
+        array = np.asarray(data)
+        if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.size:
+            raise ValueError("A table is a path, a data frame, a list of records or a 2-D array of numbers.")
+        return RawTable(
+            {}, (SourceFile(None, range(1, len(array) + 1), ".npy"),), is_array=True, matrix=array
+        )
     lengths = set(map(len, columns.values()))
     if len(lengths) != 1 or not min(lengths):
         raise ValueError("The table has no rows, or its columns differ in length.")
-    file = SourceFile(None, range(1, min(lengths) + 1), ".npy")
-    return RawTable(columns, (file,), is_array=is_array, non_features=non_features)
+    return RawTable(
+        columns, (SourceFile(None, range(1, min(lengths) + 1), ".npy"),), non_features=non_features
+    )
+
+
+def _find_categorical_columns(names: Iterable[str], dtypes: Iterable[object]) -> dict[str, str]:
+    """Return the reason to leave out each categorical column. Its numbers would be codes."""
+    is_categorical = (str(dtype).lower().startswith(("categor", "enum", "dictionary")) for dtype in dtypes)
+    return dict.fromkeys(compress(names, is_categorical), CATEGORIES)
 
 
 def _is_scalar(value: object) -> bool:
@@ -46,24 +59,21 @@ def _is_scalar(value: object) -> bool:
 
 
 def convert_arrow_table(table: pa.Table) -> tuple[dict[str, Column], dict[str, str]]:
-    """The columns, and the reason to leave out each one that stores a pandas or Dask index."""
+    """Return the columns, and the reason to leave out each categorical column and pandas or Dask index."""
     columns = build_columns(table.column_names, table.columns)
-    index_names = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    names = zip(columns, table.column_names, strict=True)
-    return columns, {name: "the saved index" for name, stored_name in names if stored_name in index_names}
+    metadata = table.schema.pandas_metadata or {}
+    # Parquet restores a categorical column of numbers as plain numbers. Only pandas's metadata has its type.
+    pandas_types = {entry.get("field_name"): entry["pandas_type"] for entry in metadata.get("columns", ())}
+    dtypes = (pandas_types.get(field.name, field.type) for field in table.schema)
+    is_index = (name in metadata.get("index_columns", []) for name in table.column_names)
+    index_columns = dict.fromkeys(compress(columns, is_index), "the saved index")
+    return columns, _find_categorical_columns(columns, dtypes) | index_columns
 
 
 def convert_records(records: Sequence[Mapping[str, Any]], source_name: str) -> dict[str, Column]:
     keys = {key: None for record in records for key in record}
     check_grid_size(len(records), len(keys), sum(map(len, records)), source_name)
     return build_columns(keys, (build_column([record.get(key) for record in records]) for key in keys))
-
-
-def _convert_array(array: np.ndarray) -> dict[str, Column]:
-    if array.ndim != 2 or array.dtype.kind not in "biuf":
-        raise ValueError("A table is a path, a data frame, a list of records or a 2-D array of numbers.")
-    cells = (pa.chunked_array([values.astype(np.float64)]) for values in array.T)
-    return build_columns([""] * array.shape[1], cells)
 
 
 def _convert_pandas_series(series: "pd.Series") -> Column:

@@ -4,6 +4,7 @@ import bz2
 import codecs
 import gzip
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable
@@ -12,6 +13,7 @@ from typing import IO, Any
 
 import pyarrow as pa
 
+from ....utils.keywords import format_option
 from ...limits import check_memory
 
 _CHUNK_BYTES = 2**24
@@ -43,19 +45,32 @@ def read_text(path: Path, encoding: str | None) -> tuple[str, str]:
     """A file's text and its byte-order mark, which may be empty."""
     check_memory(_MEMORY_PER_TEXT_BYTE * path.stat().st_size, path.name)
     try:
-        text = codecs.decode(_read_bytes(path), encoding or "utf-8")
+        data = _read_bytes(path)
+        if encoding is None and re.match(rb"[^\n\0]*+\0", data):  # null bytes are valid UTF-8
+            _check_not_binary(data, path)
+        text = codecs.decode(data, encoding or "utf-8")
     except LookupError:
-        raise ValueError(f"--encoding {encoding} is not an encoding that Python knows.") from None
+        raise ValueError(f"{format_option('encoding', encoding)} is not a known encoding.") from None
     except UnicodeDecodeError as error:
-        line_number = error.object.count(b"\n", 0, error.start) + 1
+        _check_not_binary(data, path)
+        line_number = data.count(b"\n", 0, error.start) + 1
+        examples = [format_option("encoding", name) for name in ("cp1252", "gbk", "utf-16")]
         raise ValueError(
-            f"{path.name} is not {encoding or 'UTF-8'} text (line {line_number}). "
-            "Name its encoding, such as --encoding cp1252 (Excel in Western languages), --encoding gbk or "
-            "--encoding utf-16. If it is not text, save it as Parquet or .npy."
+            f"{path.name} is not {encoding or 'UTF-8'} text (line {line_number}). Name its encoding, such as "
+            f"{examples[0]} (Excel in Western languages), {examples[1]} or {examples[2]}."
         ) from None
     except (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path.name} cannot be read: {error}") from None
     return (text[1:], text[0]) if text.startswith("\ufeff") else (text, "")
+
+
+def _check_not_binary(data: bytes, path: Path) -> None:
+    """Raise ValueError if `data` has control bytes, which text has only in UTF-16 and UTF-32."""
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) and re.search(rb"[\0-\10]", data):
+        raise ValueError(
+            f"{path.name} is a binary file in no supported format. Save it as CSV, Parquet or .npy. "
+            f"If it is UTF-16 text, add {format_option('encoding', 'utf-16-le')}."
+        ) from None
 
 
 def _read_bytes(path: Path) -> bytes:
