@@ -7,7 +7,7 @@ distance, or for Manhattan the sum of absolute differences.
 import math
 from abc import ABC, abstractmethod
 
-from .arrays import Array, ArrayContext, DType, Namespace, may_be_true
+from .arrays import Array, ArrayContext, DType, Namespace, fuse_elementwise, may_be_true
 
 
 class Metric(ABC):
@@ -50,13 +50,8 @@ class Metric(ABC):
 
     def compute_centers(self, context: ArrayContext, sums: Array, weights: Array, previous: Array) -> Array:
         """The best centers (B, k, d) of an additive metric. A center whose divisor is 0 does not move."""
-        xp = context.xp
-        divisors = self.compute_divisors(xp, sums, weights)[..., None]
-        is_undefined = divisors <= 0
-        if not may_be_true(context, is_undefined):
-            return xp.astype(sums / divisors, previous.dtype, copy=False)
-        centers = xp.astype(sums / xp.where(is_undefined, 1.0, divisors), previous.dtype, copy=False)
-        return xp.where(is_undefined, previous, centers)
+        divisors = self.compute_divisors(context.xp, sums, weights)
+        return _divide_sums(context, sums, divisors[..., None], previous)
 
     def compute_joining_cost(self, xp: Namespace, costs: Array, divisors: Array, weights: Array) -> Array:
         """The growth of a cluster's cost when a row joins it and the center follows, for additive metrics.
@@ -64,6 +59,16 @@ class Metric(ABC):
         A negative weight removes the row.
         """
         return costs * (divisors * weights / (divisors + weights))
+
+
+@fuse_elementwise
+def _divide_sums(context: ArrayContext, sums: Array, divisors: Array, previous: Array) -> Array:
+    xp = context.xp
+    is_undefined = divisors <= 0
+    if not may_be_true(context, is_undefined):
+        return xp.astype(sums / divisors, previous.dtype, copy=False)
+    centers = xp.astype(sums / xp.where(is_undefined, 1.0, divisors), previous.dtype, copy=False)
+    return xp.where(is_undefined, previous, centers)
 
 
 class Euclidean(Metric):

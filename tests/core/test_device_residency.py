@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from xkmeans import kmeans
-from xkmeans.arrays import to_host
+from xkmeans.arrays import HOST, to_host
 from xkmeans.arrays.nested import map_arrays
 from xkmeans.core import lloyd_state, tuning
 from xkmeans.sources import InMemorySource
@@ -124,3 +124,26 @@ def test_results_do_not_depend_on_the_polling_interval(monkeypatch, name):
     for actual in others:
         for field in ("centers", "labels", "n_iter", "converged"):
             np.testing.assert_array_equal(read_field(actual, field), read_field(expected, field))
+
+
+def make_unread_cases():
+    blobs = make_blobs(17_000, 32, 100, spread=1, dtype=np.float32)
+    batch = make_blobs(2 * 600, 4, 30).reshape(2, 600, 4)
+    return {
+        "routed": (blobs, 520, {}),
+        "cosine": (blobs[:, :4], 40, {"metric": "cosine"}),
+        "spare-seeding-rounds": (batch, 90, {"algorithm": "lloyd"}),
+        "rows-on-seeds": (np.round(batch / 8), 40, {"algorithm": "lloyd"}),
+    }
+
+
+@pytest.mark.filterwarnings("ignore::xkmeans.errors.FewDistinctRowsWarning")
+@pytest.mark.parametrize("name", make_unread_cases())
+def test_a_context_that_never_reads_gives_the_same_result(monkeypatch, name):
+    """On a device, `may_be_true` and `on_cpu` skip no work, and the host polls less often."""
+    X, k, options = make_unread_cases()[name]
+    expected = kmeans(X, k, random_state=0, **options)
+    monkeypatch.setitem(vars(HOST), "on_cpu", False)
+    actual = kmeans(X, k, random_state=0, **options)
+    np.testing.assert_array_equal(actual.labels, expected.labels)
+    np.testing.assert_allclose(actual.centers, expected.centers, rtol=1e-6)

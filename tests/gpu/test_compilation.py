@@ -29,6 +29,9 @@ def launch_every_kernel(cuda, context, d, dtype, metric):
     block.argsort_rows(FARTHEST_PER_CLUSTER.compute(comparison.assign_rows(centers)[0]).costs)
     block.find_nearest_routed(centers, CenterGroups(centers, context.arange(5, np.int32)[None]), 1)
     block.compute_costs(centers, slice(0, 3), np.float64)
+    block.compute_potential_reduction(centers, block.squared_norms)
+    block.argsort_rows(context.full((1, 1030), 0.0))
+    block.select_rows(context.arange(3), None, block.config).find_merge_partners(context.full((1, 3), 1.0))
 
 
 def compile_variants(launches, capabilities):
@@ -55,6 +58,8 @@ def check_launch_requirements(binary):
     assert len(binary["parameter_types"]) >= binary["argument_count"]
     assert binary["scratch_bytes"] == 0
     assert binary["shared_bytes"] <= MIN_SHARED_BYTES
+    if binary["kernel"] == "add_rows_kernel":
+        assert binary["spill_bytes"] == 0
     if binary["kernel"] in SCAN_KERNELS:
         assert {TENSOR_CORE_OPCODES[binary["capability"]], "LDGSTS"} <= set(binary["loop_opcodes"])
 

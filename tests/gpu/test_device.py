@@ -60,7 +60,9 @@ def test_many_tiles_at_once_agree_with_the_cpu_and_repeat_to_the_bit(cupy, kerne
 
 def test_batch_matches_the_cpu(cupy, kernels):
     X = make_blobs(6 * 5000, 20, 30).reshape(6, 5000, 20)
-    assert_matches_cpu(kmeans(cupy.asarray(X), 70, kernels=kernels, random_state=0), X, 70, random_state=0)
+    result = kmeans(cupy.asarray(X), 70, kernels=kernels, random_state=0)
+    assert not [note for note in result.notes if "plain launches" in note]
+    assert_matches_cpu(result, X, 70, random_state=0)
 
 
 def test_a_sparse_matrix_on_the_device(cupy, kernels):
@@ -124,16 +126,25 @@ def test_a_fit_of_a_tensor_leaves_its_memory_to_torch(cupy, torch):
     assert torch.cuda.memory_allocated() <= allocated_bytes
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_a_default_fit_is_replayed_as_graphs_and_matches_the_cpu(cupy, metric):
+def test_the_cache_of_torch_counts_as_free_memory(torch):
+    with gpu.use_torch_resources(0):
+        free_bytes = gpu.get_free_bytes()
+        torch.empty(2**30, dtype=torch.uint8, device="cuda")  # freed at once, into PyTorch's cache
+        assert gpu.get_free_bytes() > free_bytes - 2**29
+
+
+@pytest.mark.parametrize(
+    ("metric", "n", "k"), [("euclidean", 60_000, 200), ("cosine", 60_000, 200), ("euclidean", 17_000, 520)]
+)
+def test_a_default_fit_is_replayed_as_graphs_and_matches_the_cpu(cupy, metric, n, k):
     if reason := get_cuda_skip_reason():
         pytest.skip(reason)
-    X = make_blobs(60_000, 32, 100, spread=1, dtype=np.float32)
+    X = make_blobs(n, 32, 100, spread=1, dtype=np.float32)
     options = {"metric": metric, "random_state": 0}
-    result = kmeans(cupy.asarray(X), 200, **options)
+    result = kmeans(cupy.asarray(X), k, **options)
     assert "with CUDA graphs" in result.notes[-1]
     assert not [note for note in result.notes if "plain launches" in note]
-    assert_matches_cpu(result, X, 200, **options)
+    assert_matches_cpu(result, X, k, **options)
 
 
 def test_a_graph_holds_only_the_peak_of_its_temporaries(cupy):

@@ -185,7 +185,15 @@ def gpu(monkeypatch):
     return gpu
 
 
-@pytest.mark.parametrize("error", [OutOfMemoryError(), CUBLASError("CUBLAS_STATUS_ALLOC_FAILED")])
+@pytest.mark.parametrize(
+    "error",
+    [
+        OutOfMemoryError(),
+        CUBLASError("CUBLAS_STATUS_ALLOC_FAILED"),
+        CUBLASError("CUSPARSE_STATUS_INSUFFICIENT_RESOURCES"),
+        type("JaxRuntimeError", (RuntimeError,), {"__module__": "jax.errors"})("RESOURCE_EXHAUSTED: 9 bytes"),
+    ],
+)
 def test_a_full_gpu_gets_smaller_blocks_first(gpu, error):
     gpu.error = error
     gpu.fits = lambda block: block.block_bytes <= 2**20

@@ -8,6 +8,7 @@ from xkmeans import BackendUnavailableError, available_backends, kmeans
 from xkmeans.arrays import get_bfloat16_dtype, to_host
 from xkmeans.runtime.backends import select_backend
 from xkmeans.runtime.options import Resources
+from xkmeans.runtime.validation import as_matrix
 
 from ..reference import assert_exact, make_blobs
 
@@ -56,7 +57,7 @@ def test_sparse_rows_are_rejected(framework):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_cpu_arrays_reach_the_compiled_kernels_without_a_copy(framework, dtype):
     array = make_cpu_array(framework, X, dtype)
-    view = select_backend(array, 5, Resources()).data
+    view = select_backend(as_matrix(array).data, 5, Resources()).data[0]
     address = array.data_ptr() if framework == "torch" else array.unsafe_buffer_pointer()
     assert (view.ctypes.data, view.dtype) == (
         address,

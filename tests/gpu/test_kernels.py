@@ -178,8 +178,50 @@ def test_a_new_n_or_k_compiles_nothing(compare, launches):
     assert collect_variants(64, 16) == collect_variants(133, 7)
 
 
-def test_argsort_is_stable(compare, context):
-    values = np.random.default_rng(0).choice([-np.inf, -1.5, 0, 2, 1e300, np.inf], (2, 150))
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("data_batch_size", [1, 2])
+def test_potential_reductions_have_float64_precision(compare, context, metric, data_batch_size):
+    rng = np.random.default_rng(0)
+    X = make_blobs(data_batch_size * 70, 20, 6, dtype=np.float32).reshape(data_batch_size, 70, 20)
+    X[:, -1] = 0
+    comparison = compare(X, metric, rng.random((data_batch_size, 70)))
+    candidates = comparison.expected.take_points(rng.integers(69, size=(2, 37)))
+    seed_costs = comparison.expected.compute_costs(candidates[:, :5], slice(0, 70), np.float64)
+    costs = seed_costs.min(axis=2) * (1 + 1e-7)  # so that some reductions are far below float16's error
+    actual = comparison.actual.compute_potential_reduction(
+        context.asarray(candidates), context.asarray(costs)
+    )
+    expected = comparison.expected.compute_potential_reduction(candidates, costs)
+    np.testing.assert_allclose(to_host(actual), expected, rtol=1e-6, atol=1e-20)
+
+
+def test_merge_partners_are_those_of_the_portable_kernels(compare, context):
+    rng = np.random.default_rng(0)
+    X = make_blobs(72, 5, 4).reshape(2, 36, 5)
+    X[:, 30:] = X[:, :1]  # equal costs
+    weights = rng.integers(0, 4, (2, 36)).astype(float)
+    comparison = compare(X)
+    costs, partners = map(to_host, comparison.actual.find_merge_partners(context.asarray(weights)))
+    expected = comparison.expected.find_merge_partners(weights)
+    np.testing.assert_allclose(costs, expected.costs, rtol=1e-9)
+    has_partner = np.isfinite(costs) & (weights > 0)
+    np.testing.assert_array_equal(partners[has_partner], expected.partners[has_partner])
+
+
+def test_a_sample_copies_the_packed_rows(compare, context, launches):
+    X = make_blobs(200, 20, 5, dtype=np.float32)
+    block = compare(X, "cosine").actual
+    indices = np.arange(3, 200, 4)
+    comparison = compare(X[indices], "cosine")
+    comparison.actual = block.select_rows(context.asarray(indices), None, BlockConfig(block.metric))
+    launches.clear()
+    comparison.check_iterations(X[None, :5].astype(float))
+    assert "pack_rows_kernel" not in [kernel.__name__ for kernel, _ in launches]
+
+
+@pytest.mark.parametrize("shape", [(2, 150), (1, 1100)])
+def test_argsort_is_stable(compare, context, shape):
+    values = np.random.default_rng(0).choice([-np.inf, -1.5, 0, 2, 1e300, np.inf], shape)
     actual = compare(np.eye(2)).actual.argsort_rows(context.asarray(values))
     np.testing.assert_array_equal(to_host(actual), np.argsort(values, axis=1, stable=True))
 

@@ -27,7 +27,9 @@ SCAN_LAUNCHES = [
     "assign_labels",
     "find_candidates",
     "rescore",
-    "move_rows",
+    "fill_buckets",
+    "fill_buckets",
+    "add_rows",
     "read_statistics",
 ]
 BOUNDED_LAUNCHES = [name.replace("assign_labels", "update_bounds") for name in SCAN_LAUNCHES]
@@ -131,7 +133,7 @@ def test_a_routed_minibatch_step_reads_nothing(monkeypatch):
     state = state._replace(groups=group_centers(source, centers, rng))
     sampler = Sampler(source, rng)
     reads.clear()
-    next_state = minibatch._run_step(sampler, schedule, 2, state)
+    next_state = minibatch._run_step(sampler, schedule, 2, schedule.kinds[1], state)
     assert +reads == {}
     for field in state._fields[:-1]:  # a graph copies the outputs to the inputs
         before = getattr(state, field)

@@ -44,6 +44,10 @@ class ArrayContext:
     def on_cpu(self) -> bool:
         return "cpu" in str(self.device).lower()
 
+    @cached_property
+    def is_cupy(self) -> bool:
+        return compat.is_cupy_namespace(self.xp)
+
     @property
     def eps(self) -> float:
         return 2.0**-23 if self.accumulator_dtype == self.xp.float32 else 2.0**-52

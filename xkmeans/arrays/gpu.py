@@ -4,6 +4,7 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from traceback import extract_tb
 from types import SimpleNamespace
@@ -17,7 +18,11 @@ _STAGING_BYTES = 2**23
 _USABLE_FRACTION = 0.8  # of the GPU's memory; CUDA itself and each step's temporaries take the rest
 _BYTES_PER_ROW = 64  # norms, labels, costs and weights
 _MIN_TORCH_ALLOCATION_BYTES = 2**20  # CuPy's pool is several times faster, and small arrays add up to little
-_OUT_OF_MEMORY_MESSAGE = re.compile("ALLOC_FAILED|out.of.memory", re.IGNORECASE)
+_OUT_OF_MEMORY_MESSAGE = re.compile(
+    "ALLOC_FAILED|INSUFFICIENT_RESOURCES|RESOURCE_EXHAUSTED|out.of.memory", re.IGNORECASE
+)
+_GPU_PACKAGES = ("cupy", "cupy_backends", "cupyx", "nvmath", "torch", "jax", "jaxlib")
+_allocates_from_torch = ContextVar("allocates_from_torch", default=False)
 
 
 class DeviceCapacityError(MemoryError):
@@ -25,8 +30,8 @@ class DeviceCapacityError(MemoryError):
 
 
 def is_out_of_memory(error: Exception) -> bool:
-    """CuPy's pool raises a `MemoryError`; cuBLAS, cuSPARSE, the driver and PyTorch say so in the message."""
-    if type(error).__module__.partition(".")[0] in ("cupy", "cupy_backends", "torch"):
+    """CuPy's pool raises a `MemoryError`; the other libraries and the driver say so in the message."""
+    if type(error).__module__.partition(".")[0] in _GPU_PACKAGES:
         return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY_MESSAGE.search(str(error)))
     if type(error) is MemoryError:  # CuPy's sorts raise it too, and only the traceback shows that
         return any(frame.filename.endswith("thrust.pyx") for frame in extract_tb(error.__traceback__))
@@ -38,6 +43,10 @@ def get_free_bytes() -> int:
     cupy = import_module("cupy")
     pool = cupy.get_default_memory_pool()
     free_bytes, total_bytes = cupy.cuda.runtime.memGetInfo()
+    if _allocates_from_torch.get():  # a training loop leaves most of the GPU in PyTorch's cache
+        torch_cuda = import_module("torch").cuda
+        device_id = cupy.cuda.Device().id
+        free_bytes += torch_cuda.memory_reserved(device_id) - torch_cuda.memory_allocated(device_id)
     return min(free_bytes + pool.free_bytes(), (pool.get_limit() or total_bytes) - pool.used_bytes())
 
 
@@ -103,6 +112,7 @@ def use_torch_resources(device_id: int) -> Iterator[None]:
             stream = cupy.cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
         stack.enter_context(stream)
         stack.enter_context(cupy.cuda.using_allocator(allocate_memory))
+        stack.callback(_allocates_from_torch.reset, _allocates_from_torch.set(True))
         yield
         if outer_stream != stream:  # the caller reads the results on `outer_stream`
             outer_stream.wait_event(stream.record())

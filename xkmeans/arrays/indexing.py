@@ -21,11 +21,12 @@ def take_rows(context: ArrayContext, array: Array, indices: Array) -> Array:
     """Rows `indices` (B, m) of each batch item of `array` (B or 1, n, ...), as (B, m, ...)."""
     xp = context.xp
     batch_size, n, *row_shape = array.shape
-    if batch_size == 1 and (context is HOST or compat.is_cupy_array(array)):  # far less overhead
+    if batch_size == 1 and (context is HOST or context.is_cupy):  # far less overhead
         return array[0].take(indices, axis=0)
     indices = xp.astype(indices, context.index_dtype, copy=False)
     if batch_size > 1:
-        indices = indices + context.arange(batch_size)[:, None] * n
+        offsets = xp.arange(0, batch_size * n, n, dtype=indices.dtype, device=context.device)
+        indices = indices + offsets[:, None]
     rows = xp.take(xp.reshape(array, (batch_size * n, *row_shape)), xp.reshape(indices, (-1,)), axis=0)
     return xp.reshape(rows, (*indices.shape, *row_shape))
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..arrays import Array
+from ..arrays import Array, ArrayContext, fuse_elementwise
 from ..kernels.assignment import Assignment
 from ..kernels.reductions import FARTHEST_PER_CLUSTER, STATISTICS, Reduction
 from ..kernels.statistics import ClusterStatistics
@@ -45,7 +45,12 @@ def sum_clusters(source: DataSource, assignment: Assignment, expect_empty: bool 
     """With `expect_empty`, a streamed pass also finds the rows to which empty clusters are relocated."""
     prefetch = list_reductions(assignment.centers, expect_empty)[1:]
     statistics = source.reduce_rows(STATISTICS, assignment, prefetch)
-    return Clusters(assignment, statistics, source.context.xp.count_nonzero(statistics.weights <= 0, axis=1))
+    return Clusters(assignment, statistics, _count_empty_clusters(source.context, statistics.weights))
+
+
+@fuse_elementwise
+def _count_empty_clusters(context: ArrayContext, weights: Array) -> Array:
+    return context.xp.sum(context.xp.astype(weights <= 0, context.index_dtype), axis=1)
 
 
 def update_centers(source: DataSource, assignment: Assignment, statistics: ClusterStatistics) -> Array:

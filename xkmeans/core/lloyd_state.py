@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..arrays import Array, get_array_context, move_array, to_host
+from ..arrays import Array, ArrayContext, fuse_elementwise, get_array_context, move_array, to_host
 from ..arrays.nested import map_arrays
 from ..kernels.assignment import Assignment
 from ..sources import DataSource
@@ -85,13 +85,27 @@ def advance_state(
     """The updated `centers`, and `state` with one more iteration counted. Frozen items keep theirs."""
     if centers.shape[0] == 1 and not source.is_asynchronous:  # polled after every iteration
         return centers, state._replace(n_iter=state.n_iter + 1, converged=converged)
-    xp = source.context.xp
-    is_frozen = state.converged | (state.n_iter >= criterion.max_iter)
-    if not has_relocated:
-        is_frozen = is_frozen | (state.clusters.empty_counts > 0)
-    n_iter = xp.where(is_frozen, state.n_iter, state.n_iter + 1)
-    state = state._replace(n_iter=n_iter, converged=xp.where(is_frozen, state.converged, converged))
-    return xp.where(is_frozen[:, None, None], state.clusters.centers, centers), state
+    context = source.context
+    empty_counts = 0 if has_relocated else state.clusters.empty_counts
+    is_frozen, n_iter, converged = _count_iteration(
+        context, state.n_iter, state.converged, converged, empty_counts, criterion.max_iter
+    )
+    centers = context.xp.where(is_frozen[:, None, None], state.clusters.centers, centers)
+    return centers, state._replace(n_iter=n_iter, converged=converged)
+
+
+@fuse_elementwise
+def _count_iteration(
+    context: ArrayContext,
+    n_iter: Array,
+    had_converged: Array,
+    converged: Array,
+    empty_counts: Array,
+    max_iter: int,
+) -> tuple[Array, Array, Array]:
+    xp = context.xp
+    is_frozen = had_converged | (n_iter >= max_iter) | (empty_counts > 0)
+    return is_frozen, xp.where(is_frozen, n_iter, n_iter + 1), xp.where(is_frozen, had_converged, converged)
 
 
 def needs_assignment(

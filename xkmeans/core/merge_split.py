@@ -9,10 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, ArrayContext, Namespace, take_rows
+from ..arrays import Array, ArrayContext, fuse_elementwise, take_rows
 from ..kernels.block import Block
 from ..kernels.merging import MergeCandidates
-from ..kernels.statistics import ClusterStatistics
 from ..sources import DataSource
 from . import tuning
 
@@ -60,29 +59,28 @@ def compute_scatter_products(block: Block, labels: Array, means: Array, axes: Ar
 
     For unit `axes`, the result's length tends to the cluster's scatter along its principal axis.
     """
-    xp = block.xp
-    projected = block.compute_projected_statistics(labels, axes, project_means(xp, means, axes))
-    return center_projected_sums(xp, projected, means)
+    context = block.context
+    means = context.to_accumulator_dtype(means)  # first, since arithmetic on mixed types is slow
+    projected = block.compute_projected_statistics(labels, axes, context.xp.vecdot(means, axes))
+    return add_scaled(context, projected.sums, means, projected.weights[..., None], sign=-1)
 
 
-def project_means(xp: Namespace, means: Array, axes: Array) -> Array:
-    return xp.vecdot(xp.astype(means, axes.dtype, copy=False), axes)
-
-
-def center_projected_sums(xp: Namespace, projected: ClusterStatistics, means: Array) -> Array:
-    """The scatter products, from the result of `Block.compute_projected_statistics`."""
-    products = xp.astype(means, projected.sums.dtype)  # first, since arithmetic on mixed types is slow
-    products *= -projected.weights[..., None]
-    products += projected.sums
-    return products
+@fuse_elementwise
+def add_scaled(context: ArrayContext, table: Array, other: Array, factors: Array, sign: int = 1) -> Array:
+    """table + sign × factors × other, for tables (B, k, d)."""
+    return context.to_accumulator_dtype(other) * (sign * factors) + table
 
 
 def compute_lengths(context: ArrayContext, products: Array, magnitude: Array | float | None) -> Array:
     """The lengths (B, k) of scatter products, with infinity for 0. Their squares need `magnitude` removed."""
-    xp = context.xp
     scaled = products if magnitude is None else products / magnitude
-    lengths = xp.sqrt(xp.vecdot(scaled, scaled))
-    return xp.where(lengths > 0, lengths if magnitude is None else lengths * magnitude, math.inf)
+    squares = context.xp.vecdot(scaled, scaled)
+    return _convert_to_lengths(context, squares, 1.0 if magnitude is None else magnitude)
+
+
+@fuse_elementwise
+def _convert_to_lengths(context: ArrayContext, squares: Array, magnitude: Array | float) -> Array:
+    return context.xp.where(squares > 0, context.xp.sqrt(squares) * magnitude, math.inf)
 
 
 def find_merge_candidates(
@@ -136,23 +134,44 @@ def select_moves(center_block: Block, merges: MergeCandidates, gains: Array, min
     context = center_block.context
     xp = context.xp
     costs = merges.costs
-    max_count = min(_get_max_move_count(costs.shape[1]), gains.shape[1])
+    max_count = min(max(costs.shape[1] // tuning.MIN_CLUSTERS_PER_MOVE, 1), gains.shape[1])
     sorted_costs = take_rows(context, costs, center_block.argsort_rows(costs)[:, :max_count])
     gain_order = center_block.argsort_rows(-gains)
     sorted_gains = take_rows(context, gains, gain_order[:, :max_count])
     is_paired = sorted_costs < sorted_gains
     if min_count:
         is_paired = is_paired | ((context.arange(max_count) < min_count) & (sorted_gains > 0))
-    is_selected = costs <= xp.max(xp.where(is_paired, sorted_costs, -math.inf), axis=1, keepdims=True)
-    is_merged = is_selected & ~take_rows(context, is_selected, merges.partners)
+    max_costs = _find_max_paired_cost(context, sorted_costs, is_paired)[:, None]
+    flags = _flag_independent_merges(context, costs, take_rows(context, costs, merges.partners), max_costs)
 
     # Tied costs can select more clusters than there are pairs.
-    ranks = xp.cumulative_sum(xp.astype(is_merged, context.index_dtype), axis=1)
-    pair_counts = xp.sum(xp.astype(is_paired, context.index_dtype), axis=1, keepdims=True)
-    counts = xp.minimum(ranks[:, -1:], pair_counts)
-    is_merged = is_merged & (ranks <= counts)
-    slots = xp.where(is_merged, ranks - 1, 0)
+    ranks = xp.cumulative_sum(flags, axis=1)
+    counts = xp.minimum(ranks[:, -1:], _count_pairs(context, is_paired)[:, None])
+    is_merged, slots = _assign_slots(context, flags, ranks, counts)
     return Moves(is_merged, slots, gain_order, center_block.argsort_rows(gain_order), counts)
+
+
+@fuse_elementwise
+def _find_max_paired_cost(context: ArrayContext, costs: Array, is_paired: Array) -> Array:
+    return context.xp.max(context.xp.where(is_paired, costs, -math.inf), axis=1)
+
+
+@fuse_elementwise
+def _count_pairs(context: ArrayContext, is_paired: Array) -> Array:
+    return context.xp.sum(context.xp.astype(is_paired, context.index_dtype), axis=1)
+
+
+@fuse_elementwise
+def _flag_independent_merges(
+    context: ArrayContext, costs: Array, partner_costs: Array, max_costs: Array
+) -> Array:
+    return context.xp.astype((costs <= max_costs) & (partner_costs > max_costs), context.index_dtype)
+
+
+@fuse_elementwise
+def _assign_slots(context: ArrayContext, flags: Array, ranks: Array, counts: Array) -> tuple[Array, Array]:
+    is_merged = (flags > 0) & (ranks <= counts)
+    return is_merged, context.xp.where(is_merged, ranks - 1, 0)
 
 
 def split_clusters(
@@ -160,28 +179,32 @@ def split_clusters(
 ) -> tuple[Array, Array, Array]:
     """The centers after `moves`; which (B, k) have changed; and the cluster (B, k) that each comes from.
 
+    A split cluster keeps one half, unless it is merged too, and a merged cluster's center takes the other.
     A merged cluster's rows go to its neighbors at the next assignment, whose centers then follow.
     """
     context = source.context
     xp = context.xp
-    k = moves.slots.shape[1]
-    max_count = _get_max_move_count(k)
-    targets = moves.gain_order[:, :max_count]
-    variances = axes.scatters / xp.where(geometry.weights > 0, geometry.weights, math.inf)
-    steps = take_rows(context, _HALF_MEAN_OFFSET * xp.sqrt(variances) / axes.lengths, targets)
-    offsets = take_rows(context, axes.directions, targets) * steps[..., None]
-    means = take_rows(context, geometry.means, targets)
-    halves = source.metric.prepare_points(context, xp.concat([means + offsets, means - offsets], axis=1))
-    points = xp.concat([xp.astype(halves, geometry.centers.dtype, copy=False), geometry.centers], axis=1)
-
-    # A target that is also merged gives only one half, in place of its own center.
-    clusters = context.arange(k)
-    is_split = moves.gain_ranks < moves.counts
-    indices = xp.where(is_split, moves.gain_ranks + max_count, clusters + 2 * max_count)
-    indices = xp.where(moves.is_merged, moves.slots, indices)
-    origins = xp.where(moves.is_merged, take_rows(context, targets, moves.slots), clusters)
-    return take_rows(context, points, indices), is_split | moves.is_merged, origins
+    clusters = context.arange(moves.slots.shape[1])
+    origins = xp.where(moves.is_merged, take_rows(context, moves.gain_order, moves.slots), clusters)
+    steps = _compute_split_steps(context, axes.scatters, axes.lengths, geometry.weights)
+    steps = take_rows(context, steps, origins)
+    is_changed, steps = _orient_steps(context, steps, moves.is_merged, moves.gain_ranks, moves.counts)
+    halves = take_rows(context, axes.directions, origins)
+    halves *= steps[..., None]
+    halves += take_rows(context, geometry.means, origins)
+    halves = xp.astype(source.metric.prepare_points(context, halves), geometry.centers.dtype, copy=False)
+    return xp.where(is_changed[..., None], halves, geometry.centers), is_changed, origins
 
 
-def _get_max_move_count(k: int) -> int:
-    return max(k // tuning.MIN_CLUSTERS_PER_MOVE, 1)
+@fuse_elementwise
+def _compute_split_steps(context: ArrayContext, scatters: Array, lengths: Array, weights: Array) -> Array:
+    """The multiple of its direction that leads from a cluster's mean to that of one half."""
+    xp = context.xp
+    return _HALF_MEAN_OFFSET * xp.sqrt(scatters / xp.where(weights > 0, weights, math.inf)) / lengths
+
+
+@fuse_elementwise
+def _orient_steps(
+    context: ArrayContext, steps: Array, is_merged: Array, gain_ranks: Array, counts: Array
+) -> tuple[Array, Array]:
+    return is_merged | (gain_ranks < counts), context.xp.where(is_merged, steps, -steps)

@@ -5,17 +5,18 @@ The step counter, the schedule and the random numbers are device arrays too.
 """
 
 import math
+from collections import Counter
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
 
-from ..arrays import Array, generate_slices, may_be_true, take_rows
+from ..arrays import Array, ArrayContext, fuse_elementwise, generate_slices, take_rows
 from ..kernels.assignment import Assignment
 from ..kernels.center_groups import CenterGroups, Routing
 from ..kernels.reductions import STATISTICS
-from ..kernels.statistics import ClusterStatistics
+from ..metrics import Metric
 from ..sources import DataSource, InMemorySource
 from . import merge_split, tuning
 from .callback import CallbackDispatcher
@@ -34,11 +35,17 @@ class _StepParameters(NamedTuple):
     jitter_multiplier: Array  # shuffles the rows between epochs
     jitter_shift: Array  # moves through each stratum in the course of an epoch
     pivot_jitter: Array
-    estimates_axes: Array  # 0 or 1
-    makes_moves: Array  # 0 or 1
+
+
+class _StepKind(NamedTuple):
+    """Which operations a step runs. The host knows this, so a compiled step holds no others."""
+
+    estimates_axes: bool
+    makes_moves: bool
 
 
 class _Schedule(NamedTuple):
+    kinds: list[_StepKind]
     parameters: Array  # (steps, columns)
     random_axes: Array  # (steps, 1, d)
     jitters: Array  # (minibatch size,)
@@ -77,24 +84,20 @@ def run_minibatch(
     schedule = _make_schedule(source, step_count, minibatch_size, rng)
     state = _initialize_state(source, centers, schedule)
     is_routable = source.supports_routing and tuning.may_route(k, d)
-    for jitters in _split_steps(step_count, sample_count, is_routable):
+    for step_ranges in _split_steps(step_count, sample_count, is_routable):
         sampler = None  # frees the previous sample first
         sampler = Sampler(Sampler(source, rng).draw_sample(source.sample_limit, is_reused=False), rng)
-        for steps in jitters:
+        for steps in step_ranges:
             routing = None
             if is_routable and steps.start == 0:
                 routing = Routing(group_centers(sampler.source, centers, rng), tuning.WARMUP_PROBES)
             elif is_routable:
                 routing = _plan_routing(sampler, state, tuning.MAX_MINIBATCH_EXCESS, tuning.MAX_ROUTED_WORK)
             state = state._replace(groups=() if routing is None else routing.groups)
-            run_step = partial(_run_step, sampler, schedule, 0 if routing is None else routing.probe_count)
-            compiled_step = sampler.source.compile_step(run_step, steps.stop - steps.start)
-            for step in range(steps.start, steps.stop):
-                state = compiled_step(state)
-                callbacks.report_step("minibatch", step + 1, state.centers)
-                if callbacks.stopped:
-                    return state.centers, None
-            del run_step, compiled_step
+            probe_count = 0 if routing is None else routing.probe_count
+            state = _run_steps(sampler, schedule, probe_count, steps, state, callbacks)
+            if callbacks.stopped:
+                return state.centers, None
     max_work = tuning.MAX_ROUTED_WORK_WITH_BOUNDS if keeps_bounds else tuning.MAX_ROUTED_WORK
     if routing is None or sampler is None or estimate_min_work(routing) > max_work:
         return state.centers, None  # the refinement would need more probes still
@@ -137,10 +140,10 @@ def _make_schedule(
         jitter_multiplier=rng.integers(1, _MAX_JITTER_MULTIPLIER, step_count)[epochs],
         jitter_shift=steps / steps_per_epoch + rng.random(step_count)[epochs],
         pivot_jitter=rng.random(step_count),
-        estimates_axes=makes_moves if step_count >= tuning.MIN_SPARSE_AXIS_STEPS else is_searching,
-        makes_moves=makes_moves,
     )
+    estimates_axes = makes_moves if step_count >= tuning.MIN_SPARSE_AXIS_STEPS else is_searching
     return _Schedule(
+        list(map(_StepKind, estimates_axes.tolist(), makes_moves.tolist())),
         context.asarray(np.column_stack(parameters), context.accumulator_dtype),
         merge_split.draw_random_axes(context, step_count, source.shape[2], rng),
         context.asarray(rng.random(minibatch_size), context.accumulator_dtype),
@@ -156,25 +159,62 @@ def _initialize_state(source: DataSource, centers: Array, schedule: _Schedule) -
     )
 
 
-def _run_step(sampler: Sampler, schedule: _Schedule, probe_count: int, state: _State) -> _State:
+def _run_steps(
+    sampler: Sampler,
+    schedule: _Schedule,
+    probe_count: int,
+    steps: slice,
+    state: _State,
+    callbacks: CallbackDispatcher,
+) -> _State:
+    """Steps with and without moves alternate, so two are compiled as one, unless a callback follows each."""
+    kinds = schedule.kinds[steps]
+    group_size = 2 if callbacks.callback is None else 1
+    groups = [tuple(kinds[group]) for group in generate_slices(len(kinds), group_size)]
+    run_group = partial(_run_group, sampler, schedule, probe_count)
+    compiled_groups = {
+        group: sampler.source.compile_step(partial(run_group, group), call_count)
+        for group, call_count in Counter(groups).items()
+    }
+    for index, group in enumerate(groups, steps.start + 1):
+        state = compiled_groups[group](state)
+        callbacks.report_step("minibatch", index, state.centers)
+        if callbacks.stopped:
+            break
+    return state
+
+
+def _run_group(
+    sampler: Sampler, schedule: _Schedule, probe_count: int, kinds: tuple[_StepKind, ...], state: _State
+) -> _State:
+    for kind in kinds:
+        state = _run_step(sampler, schedule, probe_count, kind, state)
+    return state
+
+
+def _run_step(
+    sampler: Sampler, schedule: _Schedule, probe_count: int, kind: _StepKind, state: _State
+) -> _State:
     """Assign one mini-batch, update the centers and their principal axes, and merge and split."""
     context = sampler.source.context
     xp = context.xp
     row = xp.take(schedule.parameters, state.step, axis=0)
     parameters = _StepParameters(*(row[0, column] for column in range(row.shape[1])))
-    jitters = schedule.jitters * parameters.jitter_multiplier + parameters.jitter_shift
-    minibatch = sampler.select_strata(jitters - xp.floor(jitters))
+    jitters = _shuffle_jitters(
+        context, schedule.jitters, parameters.jitter_multiplier, parameters.jitter_shift
+    )
+    minibatch = sampler.select_strata(jitters)
 
     routing = Routing(CenterGroups(*state.groups), probe_count) if probe_count else None
     assignment = minibatch.assign_rows(Assignment(state.centers, routing=routing))
     geometry = _update_centers(minibatch, assignment, state, parameters.decay)
     minibatch.accumulators.clear()  # frees a table of sums
-    if may_be_true(context, parameters.estimates_axes > 0):
-        state = _update_principal_axes(minibatch, assignment.labels, state, geometry)
     state = state._replace(
         centers=geometry.centers, weights=geometry.weights, effective_weights=geometry.effective_weights
     )
-    if geometry.centers.shape[1] > 2 and may_be_true(context, parameters.makes_moves > 0):
+    if kind.estimates_axes:
+        state = _update_principal_axes(minibatch, assignment.labels, state, geometry.means)
+    if kind.makes_moves and geometry.centers.shape[1] > 2:
         random_axis = xp.take(schedule.random_axes, state.step, axis=0)
         state = _merge_and_split(minibatch, state, geometry, parameters, random_axis)
         if routing is not None:
@@ -182,55 +222,44 @@ def _run_step(sampler: Sampler, schedule: _Schedule, probe_count: int, state: _S
     return state._replace(step=state.step + 1)
 
 
+@fuse_elementwise
+def _shuffle_jitters(context: ArrayContext, jitters: Array, multiplier: Array, shift: Array) -> Array:
+    values = jitters * multiplier + shift
+    return values - context.xp.floor(values)
+
+
 def _update_centers(
     minibatch: InMemorySource, assignment: Assignment, state: _State, decay: Array
 ) -> merge_split.ClusterGeometry:
+    """Add the mini-batch's statistics to the decayed earlier ones."""
     context = minibatch.context
-
-    def add_statistics(
-        centers: Array, weights: Array, effective_weights: Array, packed: Array
-    ) -> tuple[Array, ...]:
-        statistics = ClusterStatistics(packed)
-        sums = context.xp.astype(centers, packed.dtype)
-        sums *= (decay * effective_weights)[..., None]
-        sums += statistics.sums
-        weights = decay * weights + statistics.weights
-        centers = minibatch.metric.compute_centers(context, sums, weights, centers)
-        return merge_split.compute_geometry(minibatch, centers, sums, weights)
-
-    packed = minibatch.reduce_rows(STATISTICS, assignment).packed
-    tables = (state.centers, state.weights, state.effective_weights, packed)
-    return merge_split.ClusterGeometry(*minibatch.block.map_clusters(add_statistics, *tables))
+    statistics = minibatch.reduce_rows(STATISTICS, assignment)
+    weights = merge_split.add_scaled(context, statistics.weights, state.weights, decay)
+    earlier_weights = decay * state.effective_weights
+    sums = merge_split.add_scaled(context, statistics.sums, state.centers, earlier_weights[..., None])
+    centers = minibatch.metric.compute_centers(context, sums, weights, state.centers)
+    return merge_split.compute_geometry(minibatch, centers, sums, weights)
 
 
-def _update_principal_axes(
-    minibatch: InMemorySource, labels: Array, state: _State, geometry: merge_split.ClusterGeometry
-) -> _State:
-    """`merge_split.compute_scatter_products` in two parts, added to the decayed earlier products."""
+def _update_principal_axes(minibatch: InMemorySource, labels: Array, state: _State, means: Array) -> _State:
+    """One step of power iteration, added to the decayed earlier products."""
     context = minibatch.context
     max_row_norm = minibatch.block.max_row_norm
     is_moderate = not max_row_norm or 1 / _MAX_UNSCALED_NORM < max_row_norm < _MAX_UNSCALED_NORM
-    magnitude = None if is_moderate else max_row_norm**2
-
-    def make_axes(means: Array, products: Array, lengths: Array) -> tuple[Array, Array]:
-        axes = products * (1 / lengths)[..., None]
-        return axes, merge_split.project_means(context.xp, means, axes)
-
-    def add_products(
-        means: Array, earlier_products: Array, decays: Array, packed: Array
-    ) -> tuple[Array, Array]:
-        products = merge_split.center_projected_sums(context.xp, ClusterStatistics(packed), means)
-        products += earlier_products * decays[..., None]
-        return products, merge_split.compute_lengths(context, products, magnitude)
-
-    tables = (geometry.means, state.scatter_products)
-    axes, offsets = minibatch.block.map_clusters(make_axes, *tables, state.product_lengths)
-    projected = minibatch.block.compute_projected_statistics(labels, axes, offsets)
+    axes = state.scatter_products / state.product_lengths[..., None]
+    products = merge_split.compute_scatter_products(minibatch.block, labels, means, axes)
     del axes
-    decays = context.to_accumulator_dtype(state.product_counts > 0) * tuning.SCATTER_DECAY
-    products, lengths = minibatch.block.map_clusters(add_products, *tables, decays, projected.packed)
-    counts = decays * state.product_counts + 1
+    decays, counts = _decay_counts(context, state.product_counts)
+    products = merge_split.add_scaled(context, products, state.scatter_products, decays[..., None])
+    lengths = merge_split.compute_lengths(context, products, None if is_moderate else max_row_norm**2)
     return state._replace(scatter_products=products, product_lengths=lengths, product_counts=counts)
+
+
+@fuse_elementwise
+def _decay_counts(context: ArrayContext, counts: Array) -> tuple[Array, Array]:
+    """The decay of each scatter product, which is 0 for a random axis, and the counts after this step."""
+    decays = context.to_accumulator_dtype(counts > 0) * tuning.SCATTER_DECAY
+    return decays, decays * counts + 1
 
 
 def _merge_and_split(
@@ -241,29 +270,62 @@ def _merge_and_split(
     random_axis: Array,
 ) -> _State:
     context = minibatch.context
-    xp = context.xp
-    has_axis = xp.isfinite(state.product_lengths)
-    lengths = xp.where(has_axis, state.product_lengths, 0.0)
-    scatters = lengths * parameters.decayed_minibatch_count / state.product_counts
-    axes = merge_split.PrincipalAxes(state.scatter_products, state.product_lengths, scatters)
-    gains = merge_split.estimate_split_gains(minibatch, geometry, scatters)
-    gains = gains * (parameters.makes_moves * tuning.SPLIT_GAIN_FACTOR)
-    center_block = minibatch.make_center_block(geometry.centers)
-    merges = merge_split.find_merge_candidates(
-        center_block, geometry.effective_weights, parameters.pivot_jitter
+    scatters, gains = _estimate_scatters_and_gains(
+        context,
+        state.product_lengths,
+        state.product_counts,
+        parameters.decayed_minibatch_count,
+        state.weights,
+        state.effective_weights,
+        metric=minibatch.metric,
     )
+    axes = merge_split.PrincipalAxes(state.scatter_products, state.product_lengths, scatters)
+    center_block = minibatch.make_center_block(state.centers)
+    merges = merge_split.find_merge_candidates(center_block, state.effective_weights, parameters.pivot_jitter)
     moves = merge_split.select_moves(center_block, merges, gains)
     centers, is_changed, origins = merge_split.split_clusters(minibatch, geometry, axes, moves)
-
-    fractions = 1 - context.to_accumulator_dtype(is_changed) / 2
-    restarts_axis = is_changed | (~has_axis & (parameters.makes_moves > 0))
-    return _State(
-        state.step,
-        centers,
-        take_rows(context, geometry.weights, origins) * fractions,
-        take_rows(context, geometry.effective_weights, origins) * fractions,
-        xp.where(restarts_axis[..., None], random_axis, state.scatter_products),
-        xp.where(restarts_axis, 1.0, state.product_lengths),
-        xp.where(restarts_axis, 0.0, state.product_counts),
-        state.groups,
+    weights, effective_weights, lengths, counts, restarts_axis = _restart_changed_clusters(
+        context,
+        is_changed,
+        take_rows(context, state.weights, origins),
+        take_rows(context, state.effective_weights, origins),
+        state.product_lengths,
+        state.product_counts,
     )
+    products = context.xp.where(restarts_axis[..., None], random_axis, state.scatter_products)
+    return _State(state.step, centers, weights, effective_weights, products, lengths, counts, state.groups)
+
+
+@fuse_elementwise
+def _estimate_scatters_and_gains(
+    context: ArrayContext,
+    lengths: Array,
+    counts: Array,
+    minibatch_count: Array,
+    weights: Array,
+    effective_weights: Array,
+    metric: Metric,
+) -> tuple[Array, Array]:
+    """Each cluster's scatter along its axis, over as many mini-batches as its weight, and a split's gain."""
+    xp = context.xp
+    scatters = xp.where(lengths < math.inf, lengths, 0.0) * minibatch_count / counts
+    gains = metric.estimate_split_gains(xp, scatters, weights, effective_weights)
+    return scatters, gains * tuning.SPLIT_GAIN_FACTOR
+
+
+@fuse_elementwise
+def _restart_changed_clusters(
+    context: ArrayContext,
+    is_changed: Array,
+    weights: Array,
+    effective_weights: Array,
+    lengths: Array,
+    counts: Array,
+) -> tuple[Array, ...]:
+    """Halve the weights of the changed clusters. They get a random axis, as do those with none."""
+    xp = context.xp
+    fractions = 1 - context.to_accumulator_dtype(is_changed) / 2
+    restarts_axis = is_changed | (lengths == math.inf)
+    lengths = xp.where(restarts_axis, 1.0, lengths)
+    counts = xp.where(restarts_axis, 0.0, counts)
+    return weights * fractions, effective_weights * fractions, lengths, counts, restarts_axis

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..arrays import HOST, Array, ArrayContext
+from ..arrays import HOST, Array, ArrayContext, fuse_elementwise
 from ..sources import DataSource, InMemorySource
 
 
@@ -23,10 +23,23 @@ def find_quantile_indices(context: ArrayContext, masses: Array, quantiles: Array
         return xp.searchsorted(cumulative[0, :], positions[0, :], side="right")[None, :]
     # Batch item i covers [i, i + 1], so that one search serves all.
     offsets = context.arange(batch_size, masses.dtype)[:, None]
-    cumulative = cumulative / cumulative[:, -1:] + offsets
-    positions = offsets + quantiles * (1 - 2 * batch_size * context.eps)
+    cumulative = _shift_fractions(context, cumulative, cumulative[:, -1:], offsets)
+    positions = _shift_fractions(context, quantiles, 1 + 2 * batch_size * context.eps, offsets)
     indices = xp.searchsorted(xp.reshape(cumulative, (-1,)), xp.reshape(positions, (-1,)), side="right")
     return xp.reshape(indices, quantiles.shape) % n
+
+
+@fuse_elementwise
+def _shift_fractions(context: ArrayContext, values: Array, totals: Array | float, offsets: Array) -> Array:
+    return values / totals + offsets
+
+
+@fuse_elementwise
+def _locate_in_strata(
+    context: ArrayContext, strata: Array, jitters: Array, count: int, total: Array
+) -> Array:
+    """A position in each of `count` equal strata of the range from 0 to `total`."""
+    return (strata + jitters) * ((1 - 4 * context.eps) / count) * total
 
 
 class Sampler:
@@ -58,10 +71,11 @@ class Sampler:
         context = self.context
         xp = context.xp
         count = jitters.shape[0]
-        quantiles = (context.arange(count, jitters.dtype) + jitters) * ((1 - 4 * context.eps) / count)
-        if self.cumulative_weights is None:
-            indices = xp.astype(quantiles * self.source.shape[1], context.index_dtype)
+        weights = self.cumulative_weights
+        total = self.source.shape[1] if weights is None else weights[-1]
+        positions = _locate_in_strata(context, context.arange(count, jitters.dtype), jitters, count, total)
+        if weights is None:
+            indices = xp.astype(positions, context.index_dtype)
         else:
-            positions = quantiles * self.cumulative_weights[-1]
-            indices = xp.searchsorted(self.cumulative_weights, positions, side="right")
+            indices = xp.searchsorted(weights, positions, side="right")
         return self.source.select_rows(indices, None, is_reused)

@@ -22,7 +22,6 @@ MIN_STREAMED_IMPROVEMENT_PER_TOL = 10  # beyond one sample, an iteration rereads
 # Seeding.
 
 GAIN_TIE_TOLERANCE = 1e-9  # equal gains of two candidate rows differ by each backend's rounding
-_MAX_SEEDING_CANDIDATES = 256  # of one round; each is compared with every other
 MAX_GREEDY_BATCH_WORK = 2**32  # b × n × k × d; above it, the trials of greedy seeding dominate the time
 MINIBATCH_SEEDING_TRIALS = 2  # for init='k-means++' and `start`; merge-split moves do the work of more
 MIN_SEEDING_ROWS = 2**12
@@ -35,12 +34,6 @@ def get_rough_seed_counts(k: int) -> list[int]:
     while (count := counts[-1]) < k:  # seeds of one round can share a cluster, most often when few are left
         counts.append(count + 1 + min(count // 4, (k - count) // 3))
     return counts
-
-
-def get_seeding_round_size(count: int, k: int, trial_count: int) -> int:
-    """The seeds of one k-means++ round: few beside the `count` so far, and fewer again as that nears k."""
-    size = 1 + min(count // 8, (k - count) // 4, _MAX_SEEDING_CANDIDATES // trial_count)
-    return size if size > 2 else 1  # comparing two seeds costs more than a second round
 
 
 # Mini-batches.

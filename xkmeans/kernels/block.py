@@ -6,7 +6,7 @@ data and its arguments: packed rows and bounds are caches that change only the t
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
 
@@ -181,10 +181,6 @@ class Block(ABC):
         """For rows that are centers with `weights` (b, n): each one's cheapest merge into a heavier one."""
         return find_merge_partners(self, weights)
 
-    def map_clusters(self, function: Callable[..., tuple[Array, ...]], *tables: Array) -> tuple[Array, ...]:
-        """`function(*tables)`, which must treat each cluster of the `tables` (B, k, ...) independently."""
-        return function(*tables)
-
     def partition_values(self, prefix: PrefixSums, k: int) -> np.ndarray:
         """The boundaries (problems, k + 1) of the least-cost k intervals of sorted values, on the host."""
         if self.context.on_cpu:
@@ -239,6 +235,12 @@ class Block(ABC):
     def make_similar_block(self, rows: Array) -> Self:
         """A block, for one use, of some of these raw `rows`."""
         return type(self)(rows, None, replace(self.config, cache_budget_bytes=0), 0, self.norm_range)
+
+    def select_rows(self, indices: Array, weights: Array | None, config: BlockConfig) -> Self:
+        """A block of the rows at `indices` (m,) of a single batch item. Nothing is read from the device."""
+        data = self.data[indices] if self.is_sparse else self.take_raw_rows(indices[None, :])
+        squared_norms = self.xp.take(self.squared_norms, indices, axis=1)
+        return type(self)(data, weights, config, 0, self.norm_range, squared_norms)
 
     def take_raw_rows(self, indices: Array) -> Array:
         """Rows `indices` (B, m) as they are stored, dense, (B, m, d)."""

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVarTuple
 import array_api_compat as compat
 import numpy as np
 
-from ..arrays import HOST, Array, get_array_context, gpu, move_array
+from ..arrays import HOST, Array, get_array_context, gpu, is_sparse, move_array
 from ..errors import BackendUnavailableError, FallbackWarning, summarize_error, warn_caller
 from ..io.shards import Shards, read_shards
 from ..kernels import KernelSet
@@ -120,7 +120,9 @@ def _make_attempt(job: Job, selection: BackendSelection, block_bytes: int | None
     context = get_array_context(selection.data)
     if not job.is_partitioned:
         weights = None if job.weights is None else move_array(job.weights, context)
-        return _Attempt(InMemorySource(selection.data, weights, config, kernel_set), selection.backend, notes)
+        make_block = kernel_set.sparse if is_sparse(selection.data) else kernel_set.dense
+        block = make_block(selection.data, weights, config)
+        return _Attempt(InMemorySource(block, kernel_set), selection.backend, notes)
     budget = plan_budget(job)
     notes.append(f"streamed in blocks of up to {budget.block_rows:,} rows, {budget.description}")
     source_class = GpuStreamingSource if compat.is_cupy_namespace(context.xp) else StreamingSource

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import TYPE_CHECKING, Protocol, TypeGuard
 
 import array_api_compat as compat
@@ -14,14 +15,17 @@ from ..arrays import (
     ArrayContext,
     DType,
     get_array_context,
+    is_bfloat16,
     is_real_dtype,
     is_sparse,
     move_array,
     to_host,
 )
+from ..arrays.transfer import is_foreign_gpu_array, view_in_cupy
 from ..errors import warn_caller
 from ..io.shards import is_stored, read_shards
 from ..metrics import Metric
+from .backends import probe_backend
 from .frames import convert_dask_frame, convert_frame, is_frame
 
 if TYPE_CHECKING:
@@ -128,7 +132,18 @@ def as_matrix(user_input: object, name: str = "X") -> InputData:
         X = X.contiguous()  # as the compiled kernels require
         copied = True
     batched = X.ndim == 3
-    return InputData(X if batched else X[None, ...], batched, copied, context)
+    return InputData(X if batched else _add_batch_axis(X), batched, copied, context)
+
+
+def _add_batch_axis(X: Array) -> Array:
+    """A view. JAX has none of its own, so its arrays go through a view in NumPy or CuPy."""
+    if compat.is_jax_array(X) and len(X.devices()) == 1:
+        jax = import_module("jax")
+        if get_array_context(X).on_cpu:
+            return jax.device_put(np.asarray(X)[None], X.device, may_alias=True)
+        if is_foreign_gpu_array(X) and not is_bfloat16(X.dtype) and probe_backend("cupy").usable:
+            return jax.numpy.from_dlpack(view_in_cupy(X)[None])
+    return X[None, ...]
 
 
 def warn_of_image(matrix: InputData) -> None:

@@ -57,10 +57,10 @@ class MemoryBudget:
             )
 
 
-def compute_cache_budget(data: Array, copy_count: int) -> int:
-    """The bytes that the memory bound leaves for caches, after `copy_count` copies of the input."""
+def compute_cache_budget(data: Array, copy_count: int, fraction: float = 1.0) -> int:
+    """The bytes for the caches of a `fraction` of the rows, which have been copied `copy_count` times."""
     row_bytes = CACHE_BYTES_PER_ROW * math.prod(data.shape[:-1])
-    return (CACHE_COPIES - copy_count) * count_bytes(data) + row_bytes + _FIXED_CACHE_BYTES
+    return int(fraction * ((CACHE_COPIES - copy_count) * count_bytes(data) + row_bytes)) + _FIXED_CACHE_BYTES
 
 
 def compute_memory_budget(

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..arrays import Array, get_center_dtype, is_sparse, to_host
+from ..arrays import Array, get_center_dtype, to_host
 from ..arrays.nested import map_arrays
 from ..kernels import KernelSet
 from ..kernels.assignment import Accumulators, AssignedBlock, Assignment
-from ..kernels.block import Block, BlockConfig
+from ..kernels.block import Block
 from ..kernels.reductions import Reduction, Result
 from ..kernels.replay import ReplayedStep
 from ..kernels.row_operations import RowOperation
@@ -21,23 +21,14 @@ _POINT_NORM_MARGIN = 4.0  # on ‖x‖²: a split can put a center outside the r
 
 
 class InMemorySource(DataSource):
-    def __init__(
-        self,
-        data: Array,
-        weights: Array | None,
-        config: BlockConfig,
-        kernel_set: KernelSet,
-        norm_range: NormRange | None = None,
-        squared_norms: Array | None = None,
-    ) -> None:
-        self.config = config
+    def __init__(self, block: Block, kernel_set: KernelSet) -> None:
+        self.block = block
+        self.config = block.config
         self.kernel_set = kernel_set
-        make_block = kernel_set.sparse if is_sparse(data) else kernel_set.dense
-        self.block = make_block(data, weights, config, 0, norm_range, squared_norms)
         self.accumulators: Accumulators = {}
         self.shape = self.block.shape
         self.context = self.block.context
-        self.dtype = get_center_dtype(self.context, data.dtype)
+        self.dtype = get_center_dtype(self.context, block.data.dtype)
         self.sample_limit = self.shape[1]
         self.is_asynchronous = not self.context.on_cpu
 
@@ -73,16 +64,13 @@ class InMemorySource(DataSource):
         """`indices` may be on the device already. Nothing is read from it."""
         context = self.context
         rows = context.asarray(indices, context.index_dtype)
-        data = self.block.data[rows] if self.block.is_sparse else self.block.take_raw_rows(rows[None, :])
-        cache_budget = compute_cache_budget(data, copy_count=1) if is_reused else 0
-        return InMemorySource(
-            data,
-            None if weights is None else context.asarray(weights[None], context.accumulator_dtype),
-            replace(self.config, cache_budget_bytes=cache_budget),
-            self.kernel_set,
-            self.block.norm_range,
-            context.xp.take(self.block.squared_norms, rows, axis=1),
+        fraction = rows.shape[0] / self.shape[1]
+        cache_budget = (
+            compute_cache_budget(self.block.data, copy_count=1, fraction=fraction) if is_reused else 0
         )
+        config = replace(self.config, cache_budget_bytes=cache_budget)
+        row_weights = None if weights is None else context.asarray(weights[None], context.accumulator_dtype)
+        return InMemorySource(self.block.select_rows(rows, row_weights, config), self.kernel_set)
 
     def select_problems(self, problems: slice, copy_count: int) -> "InMemorySource":
         """Some items of a batch, each `copy_count` times in succession."""
@@ -95,7 +83,8 @@ class InMemorySource(DataSource):
         data, weights, squared_norms = map_arrays(
             select_items, (block.data, block.sample_weights, block.squared_norms)
         )
-        return InMemorySource(data, weights, self.config, self.kernel_set, block.norm_range, squared_norms)
+        problem_block = self.kernel_set.dense(data, weights, self.config, 0, block.norm_range, squared_norms)
+        return InMemorySource(problem_block, self.kernel_set)
 
     def get_host_weights(self) -> np.ndarray | None:
         return None if self.block.weights is None else to_host(self.block.weights)

@@ -97,12 +97,12 @@ class PartitionedSource(DataSource):
         cache_budget = (
             min(compute_cache_budget(values, copy_count=1), available_bytes // 2) if is_reused else 0
         )
-        return InMemorySource(
+        block = self.kernel_set.dense(
             move_array(values[None], self.context),
             None if weights is None else self.context.asarray(weights[None], self.context.accumulator_dtype),
             replace(self.config, cache_budget_bytes=cache_budget),
-            self.kernel_set,
         )
+        return InMemorySource(block, self.kernel_set)
 
     def get_host_weights(self) -> np.ndarray | None:
         return self.weights

@@ -1,10 +1,9 @@
 """What the compiled kernels for dense and for sparse rows have in common."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import numpy as np
 
-from ...arrays import generate_slices
 from ...utils.caching import cached_property
 from ...utils.threads import get_thread_count
 from ..block import Block
@@ -13,7 +12,7 @@ from ..statistics import ClusterStatistics
 from .buffers import EMPTY_ARRAY, EMPTY_LABELS, require_writable, view_read_only
 from .partition import partition_values
 from .sums import accumulate_rows
-from .threads import ROW_OVERHEAD_CYCLES, Result, Task, choose_thread_count, run_in_threads, run_python_tasks
+from .threads import ROW_OVERHEAD_CYCLES, Result, choose_thread_count, run_in_threads
 
 # Squares of differences between points of these norms are normal float32 values.
 MIN_FLOAT32_NORM = 1e-9
@@ -25,9 +24,6 @@ _ROWS_PER_CHANGED_ROW = 8  # an estimate, for an incremental update
 _MIN_ROWS_PER_RANGE = 2**13
 _MAX_PARTIAL_SUM_VALUES = 2**17
 _MAX_ROW_RANGES = 64
-_TABLE_VALUES_PER_TASK = 2**16  # a few such temporaries stay in the cache
-_MIN_TABLE_TASKS = 3  # fewer do not repay copying their results
-_CYCLES_PER_TABLE_VALUE = 4
 
 
 class CompiledBlock(Block):
@@ -66,37 +62,6 @@ class CompiledBlock(Block):
     def run_kernel(self, kernel: Callable[..., None], *args: object, cycles: float) -> None:
         """Call `kernel(task_counter, *args)` likewise."""
         self.run_worker(lambda task_counter: kernel(task_counter, *args), cycles)
-
-    def run_tasks(self, function: Callable[[Task], object], tasks: Iterable[Task], cycles: float) -> None:
-        """Call `function` on each of `tasks` likewise."""
-        run_python_tasks(function, tasks, choose_thread_count(self.max_threads, cycles))
-
-    def map_clusters(
-        self, function: Callable[..., tuple[np.ndarray, ...]], *tables: np.ndarray
-    ) -> tuple[np.ndarray, ...]:
-        """In ranges of clusters, so that large tables share the threads and need no large temporaries."""
-        batch_size, k = tables[0].shape[:2]
-        value_count = max(table.size for table in tables)
-        if value_count < _MIN_TABLE_TASKS * _TABLE_VALUES_PER_TASK:
-            return function(*tables)
-        examples = function(*(table[:, :1] for table in tables))
-        # A result that is returned twice is stored once.
-        positions = {id(example): index for index, example in enumerate(examples)}
-        outputs = {
-            index: np.empty_like(
-                examples[index], shape=(batch_size, k, *examples[index].shape[2:]), order="C"
-            )
-            for index in positions.values()
-        }
-
-        def compute_range(clusters: slice) -> None:
-            results = function(*(table[:, clusters] for table in tables))
-            for index, output in outputs.items():
-                output[:, clusters] = results[index]
-
-        ranges = generate_slices(k, k * _TABLE_VALUES_PER_TASK // value_count)
-        self.run_tasks(compute_range, ranges, cycles=_CYCLES_PER_TABLE_VALUE * value_count)
-        return tuple(outputs[positions[id(example)]] for example in examples)
 
     def partition_values(self, prefix: PrefixSums, k: int) -> np.ndarray:
         return partition_values(prefix, k)

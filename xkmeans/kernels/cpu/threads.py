@@ -1,7 +1,7 @@
 """Running a kernel on several threads. Numba's own pools do not survive forks or concurrent calls."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
@@ -9,7 +9,6 @@ from typing import TypeVar
 import numpy as np
 
 Result = TypeVar("Result")
-Task = TypeVar("Task")
 
 ROW_OVERHEAD_CYCLES = 16  # for estimates of work: what a row takes in addition to its values
 _MIN_CYCLES_PER_THREAD = 200_000  # less work than this takes less time than waking a thread
@@ -42,14 +41,3 @@ def run_in_threads(worker: Callable[[np.ndarray], Result], thread_count: int) ->
     finally:
         task_counter[0] = _CANCELLED  # after an interrupt, the other threads stop at their next task
     return [result, *(future.result() for future in futures if not future.cancel())]
-
-
-def run_python_tasks(function: Callable[[Task], object], tasks: Iterable[Task], thread_count: int) -> None:
-    """Call `function` on each of `tasks`. It should spend its time in calls that release the GIL."""
-    remaining_tasks = iter(list(tasks))  # a list's iterator can be shared by threads
-
-    def run_tasks(task_counter: np.ndarray) -> None:
-        while task_counter[0] != _CANCELLED and (task := next(remaining_tasks, None)) is not None:
-            function(task)
-
-    run_in_threads(run_tasks, thread_count)

@@ -8,15 +8,16 @@ from triton import cdiv
 from ...arrays import Array, get_center_dtype, to_host
 from ..block import Block
 from ..statistics import SCALAR_COLUMN_COUNT, ClusterStatistics
+from .buckets import Buckets
 from .launch import launch_kernel
-from .sums import move_rows_kernel, read_statistics_kernel
-from .tiles import select_row_tile
+from .sums import MAX_LIMB_BITS, add_rows_kernel, read_statistics_kernel
+from .tiles import MAX_WARPS, select_row_tile
 
-_TILE_ROWS = 128  # a row's index in its tile must fit a byte
-_ROWS_PER_STEP = 8
-_MIN_ACCUMULATORS = 512  # over all copies; with fewer, atomic additions queue for the same address
-_MAX_COPIES = 16
-_LIMBS_PER_READ = 1024
+_ROWS_PER_BUCKET = 1024  # larger clusters get several buckets, while there are few in all
+_MAX_COPIED_BUCKETS = 2048
+_MIN_ENTRIES_PER_RANGE = 32
+_VALUES_PER_STEP = 256  # eight for each thread, which is one load of float16
+_READ_TILE = (16, 16)
 _FLOAT64_BITS = 53
 _FLOAT32_BITS = 24
 _FLOAT16_STEP_EXPONENT = -24
@@ -56,16 +57,21 @@ class FixedPointFormat(NamedTuple):
     norm_shift: int
 
 
+def _has_exact_sums(block: Block, has_weights: bool) -> bool:
+    """Whether every term is a multiple of one step, which one limb usually holds."""
+    dtype = block.data.dtype
+    return block.scales is None and not has_weights and (dtype.kind in "biu" or dtype == block.xp.float16)
+
+
 def compute_fixed_point_format(block: Block, weights: ExponentRange, has_weights: bool) -> FixedPointFormat:
     """Enough limbs to keep the smallest terms precise, with no overflow in a sum over all rows."""
     dtype = block.data.dtype
-    limb_bits = 62 - block.shape[1].bit_length()
+    limb_bits = min(62 - block.shape[1].bit_length(), MAX_LIMB_BITS)
     norms = ExponentRange.from_magnitudes(
         block.norm_range.min_squared_norm, block.norm_range.max_squared_norm
     )
     point_exponent = math.frexp(block.max_row_norm)[1] + 1
-    if block.scales is None and not has_weights and (dtype.kind in "biu" or dtype == block.xp.float16):
-        # Every value is a multiple of one step, so these sums are exact.
+    if _has_exact_sums(block, has_weights):
         norms = norms._replace(low=2 * _FLOAT16_STEP_EXPONENT if dtype.kind == "f" else 0)
         guard_bits = 0
     else:
@@ -101,57 +107,68 @@ class FixedPointAccumulator:
         self.block = block
         self.weights = None if weights is None else xp.ascontiguousarray(weights)
         self.format = compute_fixed_point_format(block, weight_range, weights is not None)
-        copy_count = min(cdiv(_MIN_ACCUMULATORS, batch_size * k), _MAX_COPIES)
         limbs_per_cluster = self.format.limb_count * d + SCALAR_COLUMN_COUNT * self.format.scalar_limb_count
         cluster_stride = cdiv(limbs_per_cluster, 4) * 4  # whole 32-byte sectors
-        self.accumulators = xp.zeros((batch_size, copy_count, k, cluster_stride), dtype=xp.int64)
-        self.summed_labels = xp.full((batch_size, n), -1, dtype=xp.int32)
-        self.changed_rows = xp.empty((batch_size, n), dtype=xp.uint8)  # a list for each tile
+        self.accumulators = xp.zeros((batch_size * k, cluster_stride), dtype=xp.int64)
+        copy_count = min(n // (_ROWS_PER_BUCKET * k), _MAX_COPIED_BUCKETS // (batch_size * k))
+        self.buckets = Buckets(xp, batch_size, k, max(copy_count, 1))
+        self.summed_labels = xp.empty((batch_size, n), dtype=xp.int32)
         self.statistics = ClusterStatistics(
             xp.empty((batch_size, k, d + SCALAR_COLUMN_COUNT), dtype=xp.float64)
         )
 
     def update_statistics(self, labels: Array) -> ClusterStatistics:
+        xp = self.block.xp
+        entries = xp.empty(2 * labels.size, dtype=xp.int64)  # each row may leave a cluster and join another
+        self._add_entries(self.buckets.sort_rows(labels, entries, self.summed_labels))
+        cluster_count, cluster_stride = self.accumulators.shape
+        d = self.block.shape[2]
+        block_k, block_d = _READ_TILE
+        launch_kernel(
+            read_statistics_kernel,
+            cdiv(cluster_count, block_k) * cdiv(d + SCALAR_COLUMN_COUNT, block_d),
+            num_warps=2,
+            accumulators_ptr=self.accumulators,
+            statistics_ptr=self.statistics.packed,
+            d=d,
+            cluster_count=cluster_count,
+            cluster_stride=cluster_stride,
+            **self.format._asdict(),
+            BLOCK_K=block_k,
+            BLOCK_D=block_d,
+        )
+        return self.statistics
+
+    def _add_entries(self, entries: Array) -> None:
         block = self.block
         data_batch_size, n, d = block.shape
-        batch_size, copy_count, k, cluster_stride = self.accumulators.shape
+        _, block_d = select_row_tile(d)
+        tile_count = cdiv(d, block_d) + 1
+        range_count = min(
+            cdiv(self.summed_labels.size, _MIN_ENTRIES_PER_RANGE), cdiv(2 * MAX_WARPS, tile_count)
+        )
         launch_kernel(
-            move_rows_kernel,
-            batch_size * cdiv(n, _TILE_ROWS),
+            add_rows_kernel,
+            range_count * tile_count,
+            num_warps=1,
             data_ptr=block.data,
             scales_ptr=block.scales,
             weights_ptr=self.weights,
             squared_norms_ptr=block.squared_norms,
-            labels_ptr=labels,
-            summed_labels_ptr=self.summed_labels,
-            changed_rows_ptr=self.changed_rows,
+            entries_ptr=entries,
+            bucket_ends_ptr=self.buckets.ends,
             accumulators_ptr=self.accumulators,
             data_batch_size=data_batch_size,
             weights_batch_size=1 if self.weights is None else len(self.weights),
             n=n,
             d=d,
-            k=k,
-            copy_count=copy_count,
-            cluster_stride=cluster_stride,
+            k=self.buckets.k,
+            copy_count=self.buckets.copy_count,
+            bucket_count=len(self.buckets.ends),
+            range_count=range_count,
+            cluster_stride=self.accumulators.shape[1],
             **self.format._asdict(),
-            BLOCK_N=_TILE_ROWS,
-            ROWS_PER_STEP=_ROWS_PER_STEP,
-            BLOCK_D=select_row_tile(d)[1],
+            LIMBS_PER_PASS=1 if _has_exact_sums(block, self.weights is not None) else 3,
+            BLOCK_N=_VALUES_PER_STEP // block_d,
+            BLOCK_D=block_d,
         )
-        block_copies = 1 if copy_count == 1 else _MAX_COPIES
-        block_values = _LIMBS_PER_READ // block_copies
-        launch_kernel(
-            read_statistics_kernel,
-            batch_size * cdiv(k * (d + SCALAR_COLUMN_COUNT), block_values),
-            num_warps=8,
-            accumulators_ptr=self.accumulators,
-            statistics_ptr=self.statistics.packed,
-            d=d,
-            k=k,
-            copy_count=copy_count,
-            cluster_stride=cluster_stride,
-            **self.format._asdict(),
-            BLOCK_VALUES=block_values,
-            BLOCK_COPIES=block_copies,
-        )
-        return self.statistics

@@ -14,6 +14,55 @@ from .tiles import append_to_list, get_data_index, locate_tile
 
 
 @triton.jit
+def find_best_two(
+    row_operand: tl.tuple,
+    packed_centers_ptr: tl.tensor,
+    center_norms_ptr: tl.tensor,
+    members_ptr: tl.tensor,
+    start: tl.tensor,
+    stop: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+) -> tl.tuple:
+    """Each row's best two of the scores ‖ĉ‖² − 2x̂·ĉ, and the position of the best.
+
+    The positions from `start` to `stop` are those of whole panels of centers, or else of a list of `members`.
+    """
+    lanes = tl.arange(0, BLOCK_K)
+    lane_best = tl.full((BLOCK_N, BLOCK_K), UNBOUNDED_SCORE, tl.float32)
+    best = tl.full((BLOCK_N,), UNBOUNDED_SCORE, tl.float32)
+    second_best = best
+    best_panel_start = tl.full((BLOCK_N,), 0, tl.int32)
+    for panel_start in range(start, stop, BLOCK_K):
+        if members_ptr is None:
+            center_ptrs = packed_centers_ptr + lanes * WIDTH + tl.cast(panel_start, tl.int64) * WIDTH
+            center_norms = tl.load(center_norms_ptr + lanes + panel_start)
+        else:
+            centers = tl.load(members_ptr + tl.minimum(panel_start + lanes, stop - 1))
+            center_ptrs = packed_centers_ptr + centers.to(tl.int64) * WIDTH
+            center_norms = tl.where(
+                panel_start + lanes < stop, tl.load(center_norms_ptr + centers), UNBOUNDED_SCORE
+            )
+        center_operand = load_operand(center_ptrs, WIDTH, BLOCK_D, IS_RIGHT=True)
+        products = multiply_operands(row_operand, center_operand, WIDTH, BLOCK_D)
+        factors = tl.full(products.shape, -2, tl.float32)
+        scores = tl.fma(products, factors, tl.broadcast_to(center_norms[None, :], products.shape))
+        lane_best = tl.minimum(lane_best, scores)
+        panel_best = tl.min(scores, 1)
+        second_best = tl.minimum(second_best, tl.maximum(best, panel_best))
+        best_panel_start = tl.where(panel_best < best, panel_start, best_panel_start)
+        best = tl.minimum(best, panel_best)
+
+    best_lane = tl.min(tl.where(lane_best == best[:, None], lanes[None, :], BLOCK_K), 1)
+    other_lanes = tl.where(lanes[None, :] == best_lane[:, None], UNBOUNDED_SCORE, lane_best)
+    second_best = tl.minimum(second_best, tl.min(other_lanes, 1))
+    # With equal best scores, panel and lane may be those of different centers, and meet in the padding.
+    return best, second_best, tl.where(second_best == best, start, best_panel_start + best_lane)
+
+
+@triton.jit
 def assign_labels_kernel(
     packed_rows_ptr: tl.tensor,
     row_norms_ptr: tl.tensor,
@@ -50,29 +99,20 @@ def assign_labels_kernel(
 
     packed_rows = get_data_index(batch_index, data_batch_size) * row_count + rows
     row_operand = load_operand(packed_rows_ptr + packed_rows * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=False)
-    lanes = tl.arange(0, BLOCK_K)
-    center_ptrs = packed_centers_ptr + (batch_index * padded_k + lanes) * WIDTH
-    center_norm_ptrs = center_norms_ptr + batch_index * padded_k + lanes
-    lane_best = tl.full((BLOCK_N, BLOCK_K), UNBOUNDED_SCORE, tl.float32)
-    best = tl.full((BLOCK_N,), UNBOUNDED_SCORE, tl.float32)
-    second_best = best
-    best_panel_start = tl.full((BLOCK_N,), 0, tl.int32)
-    for panel_start in range(0, padded_k.to(tl.int32), BLOCK_K):
-        center_operand = load_operand(
-            center_ptrs + tl.cast(panel_start, tl.int64) * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=True
-        )
-        products = multiply_operands(row_operand, center_operand, WIDTH, BLOCK_D)
-        center_norms = tl.broadcast_to(tl.load(center_norm_ptrs + panel_start)[None, :], products.shape)
-        scores = tl.fma(products, tl.full(products.shape, -2, tl.float32), center_norms)  # without ‖x̂‖²
-        lane_best = tl.minimum(lane_best, scores)
-        panel_best = tl.min(scores, 1)
-        second_best = tl.minimum(second_best, tl.maximum(best, panel_best))
-        best_panel_start = tl.where(panel_best < best, panel_start, best_panel_start)
-        best = tl.minimum(best, panel_best)
-
-    best_lane = tl.min(tl.where(lane_best == best[:, None], lanes[None, :], BLOCK_K), 1)
-    other_lanes = tl.where(lanes[None, :] == best_lane[:, None], UNBOUNDED_SCORE, lane_best)
-    second_best = tl.minimum(second_best, tl.min(other_lanes, 1))
+    packed_centers_ptr += batch_index * padded_k * WIDTH
+    center_norms_ptr += batch_index * padded_k
+    best, second_best, labels = find_best_two(
+        row_operand,
+        packed_centers_ptr,
+        center_norms_ptr,
+        None,
+        0,
+        padded_k.to(tl.int32),
+        WIDTH,
+        BLOCK_N,
+        BLOCK_K,
+        BLOCK_D,
+    )
 
     row_norms = tl.load(row_norms_ptr + packed_rows)
     row_errors = tl.load(row_errors_ptr + packed_rows)
@@ -80,8 +120,7 @@ def assign_labels_kernel(
     upper_bounds = compute_upper_bound(best + row_norms, score_errors, row_errors, WIDTH)
     radii = compute_search_radius(upper_bounds, row_errors, WIDTH)
     is_ambiguous = mask & (row_errors >= 0) & (second_best + row_norms <= radii * radii + score_errors)
-    # With equal best scores, panel and lane may be those of different centers, and meet in the padding.
-    labels = tl.where(second_best == best, 0, best_panel_start + best_lane)
     tl.store(labels_ptr + outputs, labels, mask=mask)
     tl.store(upper_bounds_ptr + outputs, upper_bounds, mask=mask)
+    tl.store(is_tied_ptr + outputs, 0, mask=mask)
     append_to_list(ambiguous_rows_ptr, ambiguous_counts_ptr, rows, is_ambiguous)

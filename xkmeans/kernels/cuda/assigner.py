@@ -10,13 +10,13 @@ from ...arrays import Array, generate_slices, take_rows
 from ..block import Block
 from .assign import assign_labels_kernel
 from .bounds import update_bounds_kernel
+from .buckets import Buckets
 from .buffers import Counters, RowState, TileBounds, Workspace
 from .candidates import find_candidates_kernel
-from .launch import MAX_CONCURRENT_PROGRAMS, launch_kernel
-from .packing import TILE_ROWS, PackedCenters, PackedRows, pack_centers
+from .launch import launch_kernel
+from .packing import TILE_ROWS, PackedCenters, PackedRows
 from .rescore import rescore_kernel
-from .sorting import sort_by_label
-from .tiles import select_row_tile
+from .tiles import MAX_WARPS, select_row_tile
 
 # Below this k × width, a full scan takes no longer than the extra read of the rows that bounds need.
 MIN_BOUNDED_WORK = 512 * 128
@@ -45,7 +45,7 @@ class CudaAssigner:
         self.shape = shape
         self.batch_size, self.k, self.d = shape
         self.data_batch_size, self.row_count = rows.norms.shape
-        self.centers = PackedCenters(xp, shape, tiling)
+        self.centers = PackedCenters(xp, shape, tracks_drift=True)
         self.padded_k = self.centers.padded_k
         self.tile_count = self.batch_size * cdiv(self.row_count, TILE_ROWS)
         self.uses_bounds = (
@@ -75,7 +75,7 @@ class CudaAssigner:
         if is_iterating and not self.is_steady and self.scan_count >= max_scans:
             self.bounds = self._make_bounds()
         self.counters.storage.fill(0)
-        pack_centers(prepared_centers, self.rows, self.centers, self.counters.has_moved)
+        self.centers.pack_points(prepared_centers, self.rows.normalization, self.counters.has_moved)
         if self.bounds is None:
             self._scan_all_centers()
             self.scan_count += 1
@@ -100,17 +100,16 @@ class CudaAssigner:
     def _make_bounds(self) -> TileBounds:
         """Sort the rows by label. Every margin starts at 0, so the first bounded pass scores all centers."""
         xp = self.block.xp
-        row_order = sort_by_label(xp, self.state.labels, self.k).order
+        row_order = Buckets(xp, self.batch_size, self.k).sort_rows(
+            self.state.labels, xp.empty_like(self.state.labels)
+        )
         margins = xp.zeros((self.tile_count, self.padded_k), dtype=xp.uint8)
         return TileBounds(row_order, margins, xp.zeros(self.tile_count, dtype=xp.int32))
 
     def _scan_all_centers(self) -> None:
-        tiling = self.rows.tiling
         launch_kernel(
             assign_labels_kernel,
             self.tile_count,
-            num_warps=tiling.num_warps,
-            num_stages=tiling.num_stages,
             packed_rows_ptr=self.rows.values,
             row_norms_ptr=self.rows.norms,
             row_errors_ptr=self.rows.errors,
@@ -125,10 +124,7 @@ class CudaAssigner:
             data_batch_size=self.data_batch_size,
             row_count=self.row_count,
             padded_k=self.padded_k,
-            WIDTH=tiling.width,
-            BLOCK_N=TILE_ROWS,
-            BLOCK_K=tiling.panel_size,
-            BLOCK_D=tiling.block_d,
+            **self.rows.tiling.launch_options,
         )
 
     def _update_bounds(self, bounds: TileBounds, tiles: slice) -> None:
@@ -159,13 +155,10 @@ class CudaAssigner:
         )
 
     def _find_candidates(self, tiles: slice, rescore_count: Array) -> None:
-        tiling = self.rows.tiling
         bounds = self.bounds
         launch_kernel(
             find_candidates_kernel,
             tiles.stop - tiles.start,
-            num_warps=tiling.num_warps,
-            num_stages=tiling.num_stages,
             packed_rows_ptr=self.rows.values,
             row_norms_ptr=self.rows.norms,
             row_errors_ptr=self.rows.errors,
@@ -186,17 +179,14 @@ class CudaAssigner:
             row_count=self.row_count,
             k=self.k,
             padded_k=self.padded_k,
-            WIDTH=tiling.width,
-            BLOCK_N=TILE_ROWS,
-            BLOCK_K=tiling.panel_size,
-            BLOCK_D=tiling.block_d,
+            **self.rows.tiling.launch_options,
         )
 
     def _rescore_rows(self, prepared_centers: Array, tiles: slice, rescore_count: Array) -> None:
         bounds = self.bounds
         launch_kernel(
             rescore_kernel,
-            min((tiles.stop - tiles.start) * TILE_ROWS // _ROWS_PER_RESCORE, MAX_CONCURRENT_PROGRAMS),
+            min((tiles.stop - tiles.start) * TILE_ROWS // _ROWS_PER_RESCORE, MAX_WARPS // 4),
             data_ptr=self.block.data,
             scales_ptr=self.block.scales,
             centers_ptr=prepared_centers,

@@ -76,9 +76,8 @@ def update_bounds_kernel(
     tile = first_tile + slot
     batch_index, start = locate_tile(tile, row_count, BLOCK_N)
     mask = start + tl.arange(0, BLOCK_N) < row_count
-    rows = tl.load(
-        row_order_ptr + batch_index * row_count + start + tl.arange(0, BLOCK_N), mask=mask, other=0
-    )
+    positions = tl.minimum(start + tl.arange(0, BLOCK_N), row_count - 1)  # the last row pads the tile
+    rows = tl.load(row_order_ptr + batch_index * row_count + positions)
     outputs = batch_index * row_count + rows
     packed_rows = get_data_index(batch_index, data_batch_size) * row_count + rows
     centers = batch_index * padded_k + tl.load(labels_ptr + outputs)

@@ -14,8 +14,8 @@ class RowState:
     def __init__(self, xp: Namespace, shape: tuple[int, int]) -> None:
         self.labels = xp.empty(shape, dtype=xp.int32)
         self.upper_bounds = xp.empty(shape, dtype=xp.float32)  # on the distance to the labelled center
-        # The row has had a tie, so that the order of the centers may decide its label.
-        self.is_tied = xp.zeros(shape, dtype=xp.uint8)
+        # The row has had a tie since the last full scan, so the centers' order may decide its label.
+        self.is_tied = xp.empty(shape, dtype=xp.uint8)
         self.ambiguous_rows = xp.empty(shape, dtype=xp.int32)  # a list for each batch item
 
 

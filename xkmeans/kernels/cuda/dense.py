@@ -1,7 +1,10 @@
 """The `cuda` kernels for dense rows."""
 
 import math
+import operator
 from collections.abc import Iterator
+from functools import reduce
+from typing import Self
 from weakref import proxy
 
 from triton import cdiv
@@ -10,6 +13,7 @@ from ...arrays import Array, DType, generate_slices, get_array_context
 from ...utils.caching import cached_property
 from ..block import BlockConfig
 from ..center_groups import CenterGroups
+from ..merging import MergeCandidates
 from ..portable.dense import PortableBlock
 from ..statistics import ClusterStatistics
 from ..validation import NormRange
@@ -19,7 +23,9 @@ from .assigner import CudaAssigner
 from .buffers import ROW_STATE_BYTES
 from .distances import compute_assigned_costs_kernel, compute_costs_kernel
 from .error_bounds import MAX_COLUMNS
+from .gather import gather_rows
 from .launch import launch_kernel
+from .merges import find_merge_partners
 from .packing import (
     TILE_ROWS,
     Normalization,
@@ -28,13 +34,13 @@ from .packing import (
     pack_rows,
     select_tiling,
 )
+from .potentials import compute_potential_reduction
 from .router import CudaRouter
 from .tiles import select_row_tile
 
 # Beyond both, cuBLAS's product is faster, despite converting the rows to float64 and synchronizing once.
 _MAX_DIRECT_CENTERS = 16
 _MAX_DIRECT_TERMS = 2**32
-_MAX_SORT_COMPARISONS = 2**32  # about a millisecond
 _MAX_ASSIGNER_ROWS = 2**30  # its lists hold 32-bit row indices
 _COST_TILE_VALUES = 1024
 _COST_TILE_CENTERS = 8
@@ -53,6 +59,7 @@ class CudaBlock(PortableBlock):
         data = get_array_context(data).xp.ascontiguousarray(data)
         super().__init__(data, weights, config, first_row, norm_range, squared_norms)
         self.assigner: CudaAssigner | None = None
+        self._packed_block: PackedRows | None = None
 
     @property
     def is_replayable(self) -> bool:
@@ -67,29 +74,40 @@ class CudaBlock(PortableBlock):
             return super().find_nearest(prepared_centers, is_iterating)
         centers = self.xp.ascontiguousarray(prepared_centers)
         bounds_budget = self._compute_bounds_budget(len(centers))
-        if bounds_budget < 0:
-            chunks = [
-                CudaAssigner(self, rows, centers.shape, 0).find_nearest(centers, is_iterating=False)
-                for rows in self._iterate_packed_ranges(len(centers))
-            ]
-            return chunks[0] if len(chunks) == 1 else self.xp.concat(chunks, axis=1)
         assigner = self.assigner
+        is_continued = assigner is not None and assigner.shape == centers.shape
+        if bounds_budget < 0 or not (is_iterating or is_continued):
+            return self._find_nearest_once(centers)
         self.assigner = None  # an interrupted pass leaves no valid state
-        if assigner is None or assigner.shape != centers.shape:
+        if assigner is None or not is_continued:
             del assigner  # before its replacement is allocated
-            assigner = CudaAssigner(proxy(self), self._packed_block, centers.shape, bounds_budget)
+            assigner = CudaAssigner(proxy(self), self._get_packed_block(), centers.shape, bounds_budget)
         labels = assigner.find_nearest(centers, is_iterating).copy()
         self.assigner = assigner
+        return labels
+
+    def _find_nearest_once(self, centers: Array) -> Array:
+        """Labels for which no state is kept. A graph cannot capture a concatenation of many ranges."""
+        labels = self.xp.empty((len(centers), self.shape[1]), dtype=self.xp.int32)
+        for rows in self._iterate_packed_ranges(len(centers)):
+            assigner = CudaAssigner(self, rows, centers.shape, 0)
+            range_labels = assigner.find_nearest(centers, is_iterating=False)
+            if rows.row_count == self.shape[1]:
+                return range_labels
+            labels[:, rows.first_row : rows.first_row + rows.row_count] = range_labels
         return labels
 
     def find_nearest_routed(self, prepared_centers: Array, groups: CenterGroups, probe_count: int) -> Array:
         if not self._uses_tensor_cores:
             return super().find_nearest_routed(prepared_centers, groups, probe_count)
-        labels = self.find_nearest(prepared_centers, is_iterating=True)
-        router = CudaRouter(self, prepared_centers, groups, probe_count, labels)
-        for rows in self._iterate_packed_ranges(1):
-            router.route_rows(rows)
-        return labels
+        if probe_count >= groups.means.shape[1]:
+            return self.find_nearest(prepared_centers, is_iterating=False)
+        router = CudaRouter(self, self._normalization, prepared_centers, groups, probe_count)
+        range_size = cdiv(self.block_bytes // router.bytes_per_row + 1, TILE_ROWS) * TILE_ROWS
+        for packed in self._iterate_packed_ranges(1):
+            for rows in generate_slices(packed.row_count, range_size):
+                router.route_rows(packed.slice_rows(rows))
+        return router.labels
 
     def _count_bytes_per_row(self, batch_size: int) -> int:
         return self.shape[0] * select_tiling(self.shape[2]).bytes_per_row + batch_size * ROW_STATE_BYTES
@@ -102,8 +120,8 @@ class CudaBlock(PortableBlock):
         return self.config.cache_budget_bytes - n * self._count_bytes_per_row(batch_size)
 
     def _iterate_packed_ranges(self, batch_size: int) -> Iterator[PackedRows]:
-        if self._compute_bounds_budget(batch_size) >= 0:
-            yield self._packed_block
+        if self._packed_block is not None or self._compute_bounds_budget(batch_size) >= 0:
+            yield self._get_packed_block()
             return
         range_size = max(self.block_bytes // self._count_bytes_per_row(batch_size), TILE_ROWS)
         for rows in generate_slices(self.shape[1], range_size):
@@ -113,9 +131,34 @@ class CudaBlock(PortableBlock):
     def _normalization(self) -> Normalization:
         return estimate_normalization(self)
 
-    @cached_property
-    def _packed_block(self) -> PackedRows:
-        return pack_rows(self, slice(0, self.shape[1]), self._normalization)
+    def _get_packed_block(self) -> PackedRows:
+        if self._packed_block is None:
+            self._packed_block = pack_rows(self, slice(0, self.shape[1]), self._normalization)
+        return self._packed_block
+
+    def select_rows(self, indices: Array, weights: Array | None, config: BlockConfig) -> Self:
+        """The new block shares the origin, and copies its packed rows if this one keeps them."""
+        if self._uses_tensor_cores and self._compute_bounds_budget(1) >= 0:
+            data, squared_norms, packed = gather_rows(self, self._get_packed_block(), indices)
+            block = type(self)(data, weights, config, 0, self.norm_range, squared_norms)
+            block._packed_block = packed
+        else:
+            block = super().select_rows(indices, weights, config)
+        block._normalization = self._normalization
+        return block
+
+    def compute_potential_reduction(self, prepared_centers: Array, costs: Array) -> Array:
+        if not self._uses_tensor_cores:
+            return super().compute_potential_reduction(prepared_centers, costs)
+        centers = self.xp.ascontiguousarray(prepared_centers)
+        ranges = self._iterate_packed_ranges(len(centers))
+        parts = (compute_potential_reduction(self, rows, centers, costs) for rows in ranges)
+        return reduce(operator.add, parts)
+
+    def find_merge_partners(self, weights: Array) -> MergeCandidates:
+        if not self.metric.squared:
+            return super().find_merge_partners(weights)
+        return find_merge_partners(self.xp, self.metric.prepare_points(self.context, self.data), weights)
 
     def permute_centers(self, order: Array) -> None:
         if self.assigner is not None and self.assigner.shape[:2] == order.shape:
@@ -133,7 +176,9 @@ class CudaBlock(PortableBlock):
         return measure_weight_range(self)
 
     def compute_projected_statistics(self, labels: Array, axes: Array, offsets: Array) -> ClusterStatistics:
-        weights = self._compute_projection_weights(labels, axes, offsets)
+        weights = self._reduce_pairs(self.scales, axes, labels, "product", offsets)
+        if self.weights is not None:
+            weights *= self.weights
         # |x·axis − offset| is at most twice the largest row norm, which avoids reading the true range.
         exponent = math.frexp(self.max_row_norm)[1] + 1
         weight_range = ExponentRange(self._weight_range.low + exponent, self._weight_range.high + exponent)
@@ -147,15 +192,17 @@ class CudaBlock(PortableBlock):
     def compute_assigned_costs(self, prepared_centers: Array, labels: Array) -> Array:
         return self._reduce_pairs(self.scales, prepared_centers, labels, self._cost_term)
 
-    def _compute_assigned_products(self, vectors: Array, labels: Array) -> Array:
-        return self._reduce_pairs(self.scales, vectors, labels, "product")
-
     @property
     def _cost_term(self) -> str:
         return "squared" if self.metric.squared else "absolute"
 
     def _reduce_pairs(
-        self, scales: Array | None, vectors: Array | None, labels: Array | None, term: str
+        self,
+        scales: Array | None,
+        vectors: Array | None,
+        labels: Array | None,
+        term: str,
+        offsets: Array | None = None,
     ) -> Array:
         data_batch_size, n, d = self.shape
         batch_size, k = (data_batch_size, 0) if vectors is None else vectors.shape[:2]
@@ -168,6 +215,7 @@ class CudaBlock(PortableBlock):
             scales_ptr=scales,
             centers_ptr=None if vectors is None else self.xp.ascontiguousarray(vectors),
             labels_ptr=labels,
+            offsets_ptr=None if offsets is None else self.xp.ascontiguousarray(offsets),
             costs_ptr=results,
             data_batch_size=data_batch_size,
             n=n,
@@ -183,7 +231,8 @@ class CudaBlock(PortableBlock):
         batch_size, k, d = prepared_centers.shape
         row_range = range(self.shape[1])[rows]
         term_count = batch_size * len(row_range) * k * d
-        if self.metric.squared and k > _MAX_DIRECT_CENTERS and term_count > _MAX_DIRECT_TERMS:
+        # A graph cannot capture cuBLAS. Its steps compare only points with as many other points.
+        if self.metric.squared and _MAX_DIRECT_CENTERS < k < self.shape[1] and term_count > _MAX_DIRECT_TERMS:
             return super().compute_costs(prepared_centers, rows, dtype)
         costs = self.xp.empty((batch_size, len(row_range), k), dtype=self.xp.float64)
         block_d = min(select_row_tile(d)[1], 16)
@@ -213,6 +262,4 @@ class CudaBlock(PortableBlock):
         return sorting.argmax_by_label(self.xp, costs, labels, k)
 
     def argsort_rows(self, values: Array) -> Array:
-        if values.size * values.shape[1] > _MAX_SORT_COMPARISONS:
-            return super().argsort_rows(values)
         return sorting.argsort_rows(self.xp, values)

@@ -50,6 +50,7 @@ def compute_assigned_costs_kernel(
     scales_ptr: tl.tensor,
     centers_ptr: tl.tensor,
     labels_ptr: tl.tensor,
+    offsets_ptr: tl.tensor,
     costs_ptr: tl.tensor,
     data_batch_size: tl.tensor,
     n: tl.tensor,
@@ -59,7 +60,7 @@ def compute_assigned_costs_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    """The cost (B, n) of each row at its labelled center; without centers, its squared norm."""
+    """The cost (B, n) of each row at its center, less its offset; without centers, its squared norm."""
     batch_index, start = locate_tile(tl.program_id(0), n, BLOCK_N)
     rows = start + tl.arange(0, BLOCK_N)
     mask = rows < n
@@ -68,6 +69,8 @@ def compute_assigned_costs_kernel(
         centers = centers + tl.load(labels_ptr + batch_index * n + rows, mask=mask, other=0)
     data_rows = get_data_index(batch_index, data_batch_size) * n + rows
     costs = compute_pair_costs(data_ptr, scales_ptr, data_rows, centers_ptr, centers, mask, d, TERM, BLOCK_D)
+    if offsets_ptr is not None:
+        costs -= tl.load(offsets_ptr + centers)
     tl.store(costs_ptr + batch_index * n + rows, costs, mask=mask)
 
 

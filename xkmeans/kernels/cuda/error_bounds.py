@@ -58,3 +58,14 @@ def compute_search_radius(
 ) -> tl.tensor:
     """A center whose score exceeds the square of this, plus the score error, is beyond the upper bound."""
     return expand_distance(upper_bounds + quantization_errors, WIDTH)
+
+
+@triton.jit
+def compute_score_limit(
+    scores: tl.tensor, row_norms: tl.tensor, quantization_errors: tl.tensor, WIDTH: tl.constexpr
+) -> tl.tensor:
+    """A center that scores above this is farther from the row than one with these `scores`."""
+    score_errors = compute_score_error(row_norms, WIDTH)
+    upper_bounds = compute_upper_bound(scores, score_errors, quantization_errors, WIDTH)
+    radii = compute_search_radius(upper_bounds, quantization_errors, WIDTH)
+    return radii * radii + score_errors

@@ -22,8 +22,6 @@ from ...arrays import Array
 
 ArgumentValues = tuple[np.int64, ...]  # a 64-bit word for each argument that is not compiled in
 
-MAX_CONCURRENT_PROGRAMS = 2048  # about as many as a GPU runs at once
-
 _INTEGER_TYPES = (int, np.integer)
 _WARP_SIZE = 32
 _ALIGNMENT = 16

@@ -1,8 +1,7 @@
 """Rows and centers in the form that the tensor cores take, and the tile sizes for that width."""
 
-import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
 
 from triton import cdiv, next_power_of_2
 
@@ -17,7 +16,7 @@ from .tiles import select_row_tile
 TILE_ROWS = 128
 _MIN_PRODUCT_WIDTH = 16  # of a tensor-core instruction
 _ORIGIN_COLUMNS_PER_PROGRAM = 4
-_CENTER_VALUES_PER_PROGRAM = 512
+_CENTER_VALUES_PER_PROGRAM = 256
 _SCALARS_BYTES_PER_ROW = 8  # the norm and the error
 
 
@@ -33,6 +32,17 @@ class Tiling(NamedTuple):
     @property
     def bytes_per_row(self) -> int:
         return 2 * self.width + _SCALARS_BYTES_PER_ROW
+
+    @property
+    def launch_options(self) -> dict[str, Any]:
+        """For a kernel that multiplies a tile of rows by panels of centers."""
+        sizes = {
+            "WIDTH": self.width,
+            "BLOCK_N": TILE_ROWS,
+            "BLOCK_K": self.panel_size,
+            "BLOCK_D": self.block_d,
+        }
+        return sizes | {"num_warps": self.num_warps, "num_stages": self.num_stages}
 
 
 def select_tiling(d: int) -> Tiling:
@@ -76,6 +86,19 @@ class PackedRows:
     normalization: Normalization
     tiling: Tiling
 
+    @property
+    def row_count(self) -> int:
+        return self.norms.shape[1]
+
+    def slice_rows(self, rows: slice) -> "PackedRows":
+        """A view of some rows of a single batch item."""
+        arrays = {
+            "values": self.values[:, rows],
+            "norms": self.norms[:, rows],
+            "errors": self.errors[:, rows],
+        }
+        return replace(self, first_row=self.first_row + rows.start, **arrays)
+
 
 def pack_rows(block: Block, rows: slice, normalization: Normalization) -> PackedRows:
     xp = block.xp
@@ -115,36 +138,45 @@ def pack_rows(block: Block, rows: slice, normalization: Normalization) -> Packed
 class PackedCenters:
     """Buffers for centers of `shape` (B, k, d), with k padded to whole panels."""
 
-    def __init__(self, xp: Namespace, shape: tuple[int, ...], tiling: Tiling) -> None:
-        batch_size, k, _ = shape
-        self.padded_k = cdiv(k, tiling.panel_size) * tiling.panel_size
-        self.values = xp.zeros((batch_size, self.padded_k, tiling.width), dtype=xp.float16)
+    def __init__(self, xp: Namespace, shape: tuple[int, ...], tracks_drift: bool = False) -> None:
+        batch_size, k, d = shape
+        self.tiling = select_tiling(d)
+        self.padded_k = cdiv(k, self.tiling.panel_size) * self.tiling.panel_size
+        self.values = xp.empty((batch_size, self.padded_k, self.tiling.width), dtype=xp.float16)
         self.norms = xp.empty((batch_size, self.padded_k), dtype=xp.float32)  # ‖ĉ‖²
-        self.drifts = xp.empty((batch_size, self.padded_k), dtype=xp.float32)  # since the previous pass
-        self.previous = xp.full(shape, math.inf, dtype=xp.float64)  # the prepared centers of that pass
+        self.drifts = xp.empty_like(self.norms) if tracks_drift else None  # since the previous pass
+        self.previous: Array = (
+            xp.empty(shape, dtype=xp.float64) if tracks_drift else None
+        )  # the centers of that pass
+        self._previous_count = 0
 
-
-def pack_centers(prepared_centers: Array, rows: PackedRows, output: PackedCenters, has_moved: Array) -> None:
-    """Pack as `rows` were packed, and set the flag (B,) of each batch item in which a center has moved."""
-    batch_size, k, d = prepared_centers.shape
-    _, block_d = select_row_tile(d)
-    block_k = min(_CENTER_VALUES_PER_PROGRAM // block_d, rows.tiling.panel_size)
-    launch_kernel(
-        pack_centers_kernel,
-        batch_size * output.padded_k // block_k,
-        centers_ptr=prepared_centers,
-        previous_centers_ptr=output.previous,
-        origin_ptr=rows.normalization.origin,
-        scale_ptr=rows.normalization.scale,
-        packed_centers_ptr=output.values,
-        center_norms_ptr=output.norms,
-        drifts_ptr=output.drifts,
-        has_moved_ptr=has_moved,
-        data_batch_size=len(rows.norms),
-        d=d,
-        k=k,
-        padded_k=output.padded_k,
-        WIDTH=rows.tiling.width,
-        BLOCK_K=block_k,
-        BLOCK_D=block_d,
-    )
+    def pack_points(
+        self, prepared_centers: Array, normalization: Normalization, has_moved: Array = None
+    ) -> Self:
+        """If the drift is tracked, this sets the flag (B,) of each batch item in which a center has moved."""
+        batch_size, k, d = prepared_centers.shape
+        _, block_d = select_row_tile(d)
+        block_k = min(_CENTER_VALUES_PER_PROGRAM // block_d, self.tiling.panel_size)
+        launch_kernel(
+            pack_centers_kernel,
+            batch_size * self.padded_k // block_k,
+            num_warps=1,
+            centers_ptr=prepared_centers,
+            previous_centers_ptr=self.previous,
+            origin_ptr=normalization.origin,
+            scale_ptr=normalization.scale,
+            packed_centers_ptr=self.values,
+            center_norms_ptr=self.norms,
+            drifts_ptr=self.drifts,
+            has_moved_ptr=has_moved,
+            previous_count=self._previous_count,
+            data_batch_size=len(normalization.origin),
+            d=d,
+            k=k,
+            padded_k=self.padded_k,
+            WIDTH=self.tiling.width,
+            BLOCK_K=block_k,
+            BLOCK_D=block_d,
+        )
+        self._previous_count = k
+        return self

@@ -3,7 +3,6 @@
 import triton
 import triton.language as tl
 
-from .distances import compute_pair_costs
 from .error_bounds import BOUND_ROUNDING, CLIP_LIMIT, HALF_ROUNDING, HALF_SUBNORMAL_STEP, UNBOUNDED_SCORE
 from .tiles import get_data_index, load_points, locate_tile
 
@@ -46,6 +45,7 @@ def _pack_points(
     origin_ptr: tl.tensor,
     scale_ptr: tl.tensor,
     output_ptrs: tl.tensor,
+    output_mask: tl.tensor,
     d: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK_D: tl.constexpr,
@@ -60,7 +60,7 @@ def _pack_points(
         points *= tl.load(scale_ptr)
         clipped = tl.minimum(tl.maximum(points.to(tl.float32), -CLIP_LIMIT), CLIP_LIMIT)
         packed = clipped.to(tl.float16)
-        tile_mask = mask[:, None] & (columns < WIDTH)[None, :]
+        tile_mask = output_mask[:, None] & (columns < WIDTH)[None, :]
         tl.store(output_ptrs[:, None] + columns[None, :], packed, mask=tile_mask)
         rounded = packed.to(tl.float32)
         squares += (rounded * rounded).to(tl.float64)  # the product is exact
@@ -99,6 +99,7 @@ def pack_rows_kernel(
         origin_ptr + data_index * d,
         scale_ptr,
         packed_rows_ptr + outputs * WIDTH,
+        mask,
         d,
         WIDTH,
         BLOCK_D,
@@ -121,6 +122,7 @@ def pack_centers_kernel(
     center_norms_ptr: tl.tensor,
     drifts_ptr: tl.tensor,
     has_moved_ptr: tl.tensor,
+    previous_count: tl.tensor,
     data_batch_size: tl.tensor,
     d: tl.tensor,
     k: tl.tensor,
@@ -144,27 +146,28 @@ def pack_centers_kernel(
         origin_ptr,
         scale_ptr,
         packed_centers_ptr + outputs * WIDTH,
+        indices < padded_k,  # so that the padding is finite
         d,
         WIDTH,
         BLOCK_D,
     )
     tl.store(center_norms_ptr + outputs, tl.where(mask, norms, UNBOUNDED_SCORE))
 
-    squared_shifts = compute_pair_costs(
-        centers_ptr, None, centers, previous_centers_ptr, centers, mask, d, "squared", BLOCK_D
-    )
-    absolute_shifts = compute_pair_costs(
-        centers_ptr, None, centers, previous_centers_ptr, centers, mask, d, "absolute", BLOCK_D
-    )
-    drifts = (tl.sqrt(squared_shifts) * tl.load(scale_ptr)).to(tl.float32) * (1 + BOUND_ROUNDING)
-    drifts = tl.where(absolute_shifts > 0, tl.minimum(tl.maximum(drifts, _MIN_DRIFT), UNBOUNDED_SCORE), 0.0)
-    tl.store(drifts_ptr + outputs, drifts)
-    if tl.max(drifts, 0) > 0:
-        tl.store(has_moved_ptr + batch_index, 1)
-
-    tl.debug_barrier()  # other threads read the previous centers
-    for first_column in range(0, d, BLOCK_D):
-        columns = first_column + tl.arange(0, BLOCK_D)
-        points = load_points(centers_ptr, None, centers, mask, columns, d)
-        offsets = centers[:, None] * d + columns[None, :]
-        tl.store(previous_centers_ptr + offsets, points, mask=mask[:, None] & (columns < d)[None, :])
+    if previous_centers_ptr is not None:
+        squared_shifts = tl.full((BLOCK_K,), 0, tl.float64)
+        has_previous = indices < previous_count
+        is_changed = mask & ~has_previous
+        for first_column in range(0, d, BLOCK_D):
+            columns = first_column + tl.arange(0, BLOCK_D)
+            points = load_points(centers_ptr, None, centers, mask, columns, d)
+            previous = load_points(previous_centers_ptr, None, centers, has_previous, columns, d)
+            squared_shifts += tl.sum((points - previous) * (points - previous), 1)
+            is_changed |= tl.max((points != previous).to(tl.int32), 1) > 0
+            offsets = centers[:, None] * d + columns[None, :]
+            tl.debug_barrier()  # other threads may read the same previous values
+            tl.store(previous_centers_ptr + offsets, points, mask=mask[:, None] & (columns < d)[None, :])
+        drifts = (tl.sqrt(squared_shifts) * tl.load(scale_ptr)).to(tl.float32) * (1 + BOUND_ROUNDING)
+        drifts = tl.where(is_changed, tl.minimum(tl.maximum(drifts, _MIN_DRIFT), UNBOUNDED_SCORE), 0.0)
+        tl.store(drifts_ptr + outputs, drifts)
+        if tl.max(drifts, 0) > 0:
+            tl.store(has_moved_ptr + batch_index, 1)

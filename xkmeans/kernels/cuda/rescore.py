@@ -41,7 +41,8 @@ def update_nearest(
     centers: tl.tensor,
     mask: tl.tensor,
 ) -> tl.tuple:
-    """The tie rule, for one more center in any order. `costs` are infinite outside `mask`."""
+    """The tie rule, for one more center in any order."""
+    costs = tl.where(mask, costs, float("inf"))
     min_costs = tl.minimum(min_costs, costs)
     is_preferred = (centers < labels) | (is_tied(label_costs, min_costs) == 0)
     is_selected = mask & is_tied(costs, min_costs) & is_preferred
@@ -102,8 +103,9 @@ def rescore_kernel(
             costs = compute_pair_costs(
                 data_ptr, scales_ptr, data_rows, centers_ptr, centers, is_active, d, "squared", BLOCK_D
             )
-            costs = tl.where(is_active, costs, float("inf"))
-            second_costs = tl.minimum(second_costs, tl.maximum(min_costs, costs))
+            second_costs = tl.minimum(
+                second_costs, tl.where(is_active, tl.maximum(min_costs, costs), second_costs)
+            )
             min_costs, label_costs, labels = update_nearest(
                 min_costs, label_costs, labels, costs, indices, is_active
             )

@@ -1,143 +1,237 @@
-"""Routed labels from exact ones. They are equal unless the nearest center's group is not among the probes.
+"""Routed assignment: each row is scored only against the centers of its nearest groups, its *probes*.
 
-On tensor cores a full scan is about as fast as selecting the probes exactly, so it runs first. These kernels
-then find the few rows whose group may not be probed, and route those in float64.
+The (row, probe) pairs are sorted by group, so that a tile of pairs and its group's centers are one product.
+Both choices, of the probes and of the center, are made in float64 wherever the scores are too close to tell.
 """
 
 import triton
 import triton.language as tl
 
+from .assign import find_best_two
+from .buckets import unpack_entries
 from .distances import compute_pair_costs
-from .error_bounds import BOUND_ROUNDING, UNBOUNDED_DISTANCE, compute_score_error, compute_search_radius
+from .error_bounds import UNBOUNDED_SCORE, compute_score_limit
 from .products import load_operand, multiply_operands
 from .rescore import NO_INDEX, is_tied, update_nearest
-from .tiles import append_to_list
 
 
 @triton.jit
-def find_unprobed_rows_kernel(
+def _get_member_range(group_ends_ptr: tl.tensor, groups: tl.tensor, mask: tl.tensor) -> tl.tuple:
+    """Where the centers of `groups` start and stop in the list of members."""
+    starts = tl.load(group_ends_ptr + groups - 1, mask=mask & (groups > 0), other=0)
+    return starts.to(tl.int32), tl.load(group_ends_ptr + groups, mask=mask, other=0).to(tl.int32)
+
+
+@triton.jit
+def score_means_kernel(
     packed_rows_ptr: tl.tensor,
     row_norms_ptr: tl.tensor,
-    row_errors_ptr: tl.tensor,
     packed_means_ptr: tl.tensor,
     mean_norms_ptr: tl.tensor,
-    group_costs_ptr: tl.tensor,
-    scale_ptr: tl.tensor,
-    listed_rows_ptr: tl.tensor,
-    listed_count_ptr: tl.tensor,
+    group_ends_ptr: tl.tensor,
+    scores_ptr: tl.tensor,
+    row_count: tl.tensor,
+    group_count: tl.tensor,
+    padded_k: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+) -> None:
+    """The scores (row_count, padded_k) at the groups' means. A group with no center scores highest."""
+    positions = tl.program_id(0).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)
+    rows = tl.minimum(positions, row_count - 1)
+    row_operand = load_operand(packed_rows_ptr + rows * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=False)
+    row_norms = tl.load(row_norms_ptr + rows)
+    for panel_start in range(0, padded_k.to(tl.int32), BLOCK_K):
+        groups = panel_start + tl.arange(0, BLOCK_K)
+        mean_operand = load_operand(packed_means_ptr + groups * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=True)
+        products = multiply_operands(row_operand, mean_operand, WIDTH, BLOCK_D)
+        starts, stops = _get_member_range(group_ends_ptr, groups, groups < group_count)
+        mean_norms = tl.where(starts < stops, tl.load(mean_norms_ptr + groups), UNBOUNDED_SCORE)
+        scores = tl.maximum(mean_norms[None, :] - 2 * products + row_norms[:, None], 0.0)
+        score_ptrs = scores_ptr + rows[:, None] * padded_k + groups[None, :]
+        tl.store(score_ptrs, scores, mask=(positions < row_count)[:, None])
+
+
+@triton.jit
+def _decode_score(keys: tl.tensor, IS_UPPER: tl.constexpr, BLOCK_G: tl.constexpr) -> tl.tensor:
+    """A bound on the score of a key, whose low bits hold the group."""
+    return (keys | (BLOCK_G - 1) if IS_UPPER else keys & -BLOCK_G).to(tl.float32, bitcast=True)
+
+
+@triton.jit
+def select_probes_kernel(
+    data_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
+    means_ptr: tl.tensor,
+    row_norms_ptr: tl.tensor,
+    row_errors_ptr: tl.tensor,
+    scores_ptr: tl.tensor,
+    probes_ptr: tl.tensor,
     first_row: tl.tensor,
     row_count: tl.tensor,
+    d: tl.tensor,
     padded_k: tl.tensor,
+    probe_count: tl.tensor,
+    WIDTH: tl.constexpr,
+    BLOCK_G: tl.constexpr,
+    BLOCK_D: tl.constexpr,
+) -> None:
+    """The nearest groups (row_count, probe_count), for one row at a time."""
+    groups = tl.arange(0, BLOCK_G)
+    probe_count = probe_count.to(tl.int32)
+    for row in range(tl.program_id(0), row_count.to(tl.int32), tl.num_programs(0)):
+        scores = tl.load(scores_ptr + row * padded_k + groups, mask=groups < padded_k, other=UNBOUNDED_SCORE)
+        keys = scores.to(tl.int32, bitcast=True) & -BLOCK_G | groups
+        row_probes_ptr = probes_ptr + row * probe_count
+        last_key = tl.full((), 0, tl.int32)
+        next_key = tl.min(keys, 0)
+        for probe in range(probe_count):
+            last_key = next_key
+            tl.store(row_probes_ptr + probe, last_key & (BLOCK_G - 1))
+            # The keys that were taken wrap around, and become the largest.
+            gaps = (keys - (last_key + 1)).to(tl.uint32, bitcast=True)
+            next_key = tl.min(gaps, 0).to(tl.int32, bitcast=True) + (last_key + 1)
+
+        row_norm = tl.load(row_norms_ptr + row)
+        row_error = tl.load(row_errors_ptr + row)
+        limit = compute_score_limit(_decode_score(last_key, True, BLOCK_G), row_norm, row_error, WIDTH)
+        next_score = _decode_score(next_key, False, BLOCK_G)
+        if (row_error >= 0) & (next_score <= limit):
+            # The first probes are certain. The float64 costs decide among the other groups within the limit.
+            limits = compute_score_limit(_decode_score(keys, True, BLOCK_G), row_norm, row_error, WIDTH)
+            is_certain = limits < next_score
+            pending = tl.where(is_certain | (_decode_score(keys, False, BLOCK_G) > limit), NO_INDEX, groups)
+            costs = tl.full((BLOCK_G,), float("inf"), tl.float64)
+            one = tl.full((1,), 1, tl.int64)
+            group = tl.min(pending, 0)
+            while group < NO_INDEX:
+                data_rows = one * (first_row + row)
+                cost = compute_pair_costs(
+                    data_ptr, scales_ptr, data_rows, means_ptr, one * group, one > 0, d, "squared", BLOCK_D
+                )
+                costs = tl.where(groups == group, tl.sum(cost, 0), costs)
+                group = tl.min(tl.where(pending > group, pending, NO_INDEX), 0)
+            for probe in range(tl.sum(is_certain.to(tl.int32), 0), probe_count):
+                group = tl.min(tl.where(costs == tl.min(costs, 0), pending, NO_INDEX), 0)
+                tl.store(row_probes_ptr + probe, group)
+                costs = tl.where(groups == group, float("inf"), costs)
+                pending = tl.where(groups == group, NO_INDEX, pending)
+
+
+@triton.jit
+def score_pairs_kernel(
+    packed_rows_ptr: tl.tensor,
+    packed_centers_ptr: tl.tensor,
+    center_norms_ptr: tl.tensor,
+    members_ptr: tl.tensor,
+    group_ends_ptr: tl.tensor,
+    entries_ptr: tl.tensor,
+    best_scores_ptr: tl.tensor,
+    second_scores_ptr: tl.tensor,
+    best_members_ptr: tl.tensor,
+    pair_count: tl.tensor,
     probe_count: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    """List the rows for which more than `probe_count` means may be as near as their own group's."""
-    positions = tl.program_id(0).to(tl.int64) * BLOCK_N + tl.arange(0, BLOCK_N)
-    rows = tl.minimum(positions, row_count - 1)
+    """For a tile of the sorted pairs, the best two scores of each row within its probe."""
+    positions = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    groups, pairs, _ = unpack_entries(tl.load(entries_ptr + tl.minimum(positions, pair_count - 1)))
+    rows = (pairs.to(tl.uint32) // probe_count.to(tl.uint32)).to(tl.int64)
     row_operand = load_operand(packed_rows_ptr + rows * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=False)
-    row_norms = tl.load(row_norms_ptr + rows)
-    row_errors = tl.load(row_errors_ptr + rows)
-    distances = (tl.sqrt(tl.load(group_costs_ptr + first_row + rows)) * tl.load(scale_ptr)).to(tl.float32)
-    radii = compute_search_radius(
-        tl.minimum(distances * (1 + BOUND_ROUNDING), UNBOUNDED_DISTANCE), row_errors, WIDTH
-    )
-    limits = radii * radii + compute_score_error(row_norms, WIDTH) - row_norms
-    counts = tl.full((BLOCK_N,), 0, tl.int32)
-    for panel_start in range(0, padded_k.to(tl.int32), BLOCK_K):
-        groups = panel_start + tl.arange(0, BLOCK_K)
-        mean_operand = load_operand(
-            packed_means_ptr + groups.to(tl.int64) * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=True
+    group = tl.min(groups, 0)
+    while group < NO_INDEX:
+        start, stop = _get_member_range(group_ends_ptr, group, group >= 0)
+        best, second_best, best_members = find_best_two(
+            row_operand,
+            packed_centers_ptr,
+            center_norms_ptr,
+            members_ptr,
+            start,
+            stop,
+            WIDTH,
+            BLOCK_N,
+            BLOCK_K,
+            BLOCK_D,
         )
-        products = multiply_operands(row_operand, mean_operand, WIDTH, BLOCK_D)
-        scores = tl.load(mean_norms_ptr + groups)[None, :] - 2 * products
-        counts += tl.sum((scores <= limits[:, None]).to(tl.int32), 1)
-    is_listed = (positions < row_count) & (row_errors >= 0) & (counts > probe_count)
-    append_to_list(listed_rows_ptr, listed_count_ptr, rows, is_listed)
+        mask = (groups == group) & (positions < pair_count)
+        tl.store(best_scores_ptr + pairs, best, mask=mask)
+        tl.store(second_scores_ptr + pairs, second_best, mask=mask)
+        tl.store(best_members_ptr + pairs, best_members, mask=mask)
+        group = tl.min(tl.where(groups > group, groups, NO_INDEX), 0)
 
 
 @triton.jit
-def _find_next_probe(
-    costs_ptr: tl.tensor,
-    group_count: tl.tensor,
-    last_cost: tl.tensor,
-    last_group: tl.tensor,
-    BLOCK_G: tl.constexpr,
-) -> tl.tuple:
-    """The (cost, group) that follows the last one in ascending order, or (infinity, `NO_INDEX`)."""
-    best_costs = tl.full((BLOCK_G,), float("inf"), tl.float64)
-    best_groups = tl.full((BLOCK_G,), NO_INDEX, tl.int32)
-    for first_group in range(0, group_count, BLOCK_G):
-        groups = first_group + tl.arange(0, BLOCK_G)
-        costs = tl.load(costs_ptr + groups, mask=groups < group_count, other=float("inf"))
-        is_later = tl.where(groups > last_group, costs >= last_cost, costs > last_cost)
-        is_better = is_later & (costs < best_costs)
-        best_groups = tl.where(is_better, groups, best_groups)
-        best_costs = tl.where(is_better, costs, best_costs)
-    cost = tl.min(best_costs, 0)
-    return cost, tl.min(tl.where(best_costs == cost, best_groups, NO_INDEX), 0)
-
-
-@triton.jit
-def route_rows_kernel(
+def merge_pairs_kernel(
     data_ptr: tl.tensor,
     scales_ptr: tl.tensor,
     centers_ptr: tl.tensor,
-    means_ptr: tl.tensor,
+    row_norms_ptr: tl.tensor,
+    row_errors_ptr: tl.tensor,
     members_ptr: tl.tensor,
-    group_sizes_ptr: tl.tensor,
     group_ends_ptr: tl.tensor,
-    listed_rows_ptr: tl.tensor,
-    listed_count_ptr: tl.tensor,
-    scratch_ptr: tl.tensor,
+    probes_ptr: tl.tensor,
+    best_scores_ptr: tl.tensor,
+    second_scores_ptr: tl.tensor,
+    best_members_ptr: tl.tensor,
     labels_ptr: tl.tensor,
     first_row: tl.tensor,
+    row_count: tl.tensor,
     d: tl.tensor,
-    group_count: tl.tensor,
     probe_count: tl.tensor,
-    BLOCK_G: tl.constexpr,
+    WIDTH: tl.constexpr,
+    BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    """Label each listed row with the nearest center in its nearest groups, one row per program and step."""
-    lanes = tl.arange(0, BLOCK_K)
-    costs_ptr = scratch_ptr + tl.program_id(0) * group_count
-    group_count = group_count.to(tl.int32)
-    for position in range(tl.program_id(0), tl.load(listed_count_ptr), tl.num_programs(0)):
-        row = first_row + tl.load(listed_rows_ptr + position)
-        rows = row + tl.full((BLOCK_K,), 0, tl.int64)
-        for first_group in range(0, group_count, BLOCK_K):
-            groups = (first_group + lanes).to(tl.int64)
-            has_members = tl.load(group_sizes_ptr + groups, mask=groups < group_count, other=0) > 0
-            costs = compute_pair_costs(
-                data_ptr, scales_ptr, rows, means_ptr, groups, has_members, d, "squared", BLOCK_D
-            )
-            tl.store(
-                costs_ptr + groups, tl.where(has_members, costs, float("inf")), mask=groups < group_count
-            )
-        tl.debug_barrier()
+    """Label each row by the best of its pairs, and rescore the rows that have several candidates."""
+    positions = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
+    rows = tl.minimum(positions, row_count.to(tl.int32) - 1)
+    probe_count = probe_count.to(tl.int32)
+    best = tl.full((BLOCK_N,), UNBOUNDED_SCORE, tl.float32)
+    second_best = best
+    best_pairs = rows * probe_count
+    for probe in range(probe_count):
+        scores = tl.load(best_scores_ptr + rows * probe_count + probe)
+        second_best = tl.minimum(second_best, tl.maximum(best, scores))
+        best_pairs = tl.where(scores < best, rows * probe_count + probe, best_pairs)
+        best = tl.minimum(best, scores)
+    second_best = tl.minimum(second_best, tl.load(second_scores_ptr + best_pairs))
+    row_norms = tl.load(row_norms_ptr + rows)
+    row_errors = tl.load(row_errors_ptr + rows)
+    limits = compute_score_limit(best + row_norms, row_norms, row_errors, WIDTH) - row_norms
+    is_ambiguous = (row_errors >= 0) & (second_best <= limits)
+    labels = tl.load(members_ptr + tl.load(best_members_ptr + best_pairs))
+    tl.store(labels_ptr + first_row + rows, labels, mask=(positions < row_count) & ~is_ambiguous)
 
+    lanes = tl.arange(0, BLOCK_K)
+    pending = tl.where(is_ambiguous, rows, NO_INDEX)
+    row = tl.min(pending, 0)
+    while row < NO_INDEX:
+        limit = tl.max(tl.where(rows == row, limits, -UNBOUNDED_SCORE), 0)
+        data_rows = tl.full((BLOCK_K,), 0, tl.int64) + first_row + row
         min_costs = tl.full((BLOCK_K,), float("inf"), tl.float64)
         label_costs = min_costs
-        labels = tl.full((BLOCK_K,), NO_INDEX, tl.int32)
-        group_cost = tl.full((), -1, tl.float64)
-        group = tl.full((), -1, tl.int32)
-        for _ in range(probe_count):
-            group_cost, group = _find_next_probe(costs_ptr, group_count, group_cost, group, BLOCK_G)
-            end = tl.load(group_ends_ptr + group, mask=group < group_count, other=0)
-            size = tl.load(group_sizes_ptr + group, mask=group < group_count, other=0)
-            for first_member in range(end - size, end, BLOCK_K):
-                mask = first_member + lanes < end
-                centers = tl.load(members_ptr + first_member + lanes, mask=mask, other=0)
-                costs = compute_pair_costs(
-                    data_ptr, scales_ptr, rows, centers_ptr, centers.to(tl.int64), mask, d, "squared", BLOCK_D
-                )
-                costs = tl.where(mask, costs, float("inf"))
-                min_costs, label_costs, labels = update_nearest(
-                    min_costs, label_costs, labels, costs, centers, mask
-                )
+        nearest = tl.full((BLOCK_K,), NO_INDEX, tl.int32)
+        for pair in range(row * probe_count, (row + 1) * probe_count):
+            if tl.load(best_scores_ptr + pair) <= limit:
+                start = tl.load(best_members_ptr + pair)
+                stop = start + 1
+                if tl.load(second_scores_ptr + pair) <= limit:
+                    start, stop = _get_member_range(group_ends_ptr, tl.load(probes_ptr + pair), stop > 0)
+                for first_member in range(start, stop, BLOCK_K):
+                    mask = first_member + lanes < stop
+                    centers = tl.load(members_ptr + first_member + lanes, mask=mask, other=0)
+                    costs = compute_pair_costs(
+                        data_ptr, scales_ptr, data_rows, centers_ptr, centers, mask, d, "squared", BLOCK_D
+                    )
+                    min_costs, label_costs, nearest = update_nearest(
+                        min_costs, label_costs, nearest, costs, centers, mask
+                    )
         is_nearest = is_tied(label_costs, tl.min(min_costs, 0))
-        tl.store(labels_ptr + row, tl.min(tl.where(is_nearest, labels, NO_INDEX), 0))
-        tl.debug_barrier()  # the next row overwrites the costs
+        tl.store(labels_ptr + first_row + row, tl.min(tl.where(is_nearest, nearest, NO_INDEX), 0))
+        row = tl.min(tl.where(pending > row, pending, NO_INDEX), 0)

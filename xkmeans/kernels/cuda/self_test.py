@@ -21,7 +21,6 @@ _DIRECT_PASSES = 5  # full scans, then a pass that sets the bounds, and one that
 _REPLAYED_PASSES = 4
 _CACHE_BUDGET_BYTES = 2**26
 _ROWS_PER_CHECK = 2**13
-_ROUTED_ROWS_DIVISOR = 40  # every routed row takes the slow path here
 
 
 class _State(NamedTuple):
@@ -90,11 +89,11 @@ def _check_state(block: Block, state: _State) -> None:
 def _check_routing(block: Block, state: _State) -> None:
     """With one probe among groups of one center, each of whose means is the next center."""
     xp = block.xp
-    rows = block.make_similar_block(block.data[:, : block.shape[1] // _ROUTED_ROWS_DIVISOR])
     k = state.centers.shape[1]
     groups = CenterGroups(xp.roll(state.centers, -1, axis=1), xp.arange(k, dtype=xp.int32)[None])
-    labels = rows.find_nearest_routed(state.centers, groups, 1)
-    _require_equal(labels, rows.find_nearest(groups.means, is_iterating=False), "routed labels")
+    labels = block.find_nearest_routed(state.centers, groups, 1)
+    expected_labels = block.make_similar_block(block.data).find_nearest(groups.means, is_iterating=False)
+    _require_equal(labels, expected_labels, "routed labels")
 
 
 def _require_equal(actual: Array, expected: Array, name: str) -> None:

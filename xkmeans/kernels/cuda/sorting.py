@@ -1,6 +1,6 @@
 """Sorts and grouped maxima in a launch or two, with no synchronization, so that a graph can capture them."""
 
-from typing import NamedTuple
+from functools import partial
 
 import triton
 import triton.language as tl
@@ -11,31 +11,70 @@ from .tiles import locate_tile
 
 _ROWS_PER_PROGRAM = 512
 _SORTED_PER_PROGRAM = 16
-_COMPARED_PER_STEP = 128
-
-
-@triton.jit
-def argsort_kernel(
-    values_ptr: tl.tensor, order_ptr: tl.tensor, n: tl.tensor, BLOCK_N: tl.constexpr, BLOCK_M: tl.constexpr
-) -> None:
-    """A stable argsort of each row of (B, n), by counting the values that precede each one."""
-    batch_index, start = locate_tile(tl.program_id(0), n, BLOCK_N)
-    values_ptr += batch_index * n
-    indices = start.to(tl.int32) + tl.arange(0, BLOCK_N)
-    values = _load_sort_keys(values_ptr, indices, n)
-    counts = tl.full((BLOCK_N, BLOCK_M), 0, tl.int32)
-    for first in range(0, n.to(tl.int32), BLOCK_M):
-        other_indices = first + tl.arange(0, BLOCK_M)
-        others = _load_sort_keys(values_ptr, other_indices, n)[None, :]
-        is_earlier = other_indices[None, :] < indices[:, None]
-        counts += tl.where(is_earlier, others <= values[:, None], others < values[:, None]).to(tl.int32)
-    tl.store(order_ptr + batch_index * n + tl.sum(counts, 1), indices.to(tl.int64), mask=indices < n)
+_COMPARED_PER_STEP = 64
+_RUN_BITS = tl.constexpr(10)
+_RUN_LENGTH = tl.constexpr(2**10)
 
 
 @triton.jit
 def _load_sort_keys(values_ptr: tl.tensor, indices: tl.tensor, n: tl.tensor) -> tl.tensor:
     values = tl.load(values_ptr + indices, mask=indices < n, other=0).to(tl.float64)
     return tl.where((indices < n) & (values == values), values, float("inf"))
+
+
+@triton.jit
+def sort_runs_kernel(
+    values_ptr: tl.tensor,
+    keys_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    n: tl.tensor,
+    BLOCK_N: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+) -> None:
+    """A stable sort of each *run* of the rows (B, n), by counting the values that precede each one."""
+    batch_index, start = locate_tile(tl.program_id(0), n, BLOCK_N)
+    values_ptr += batch_index * n
+    run_start = start.to(tl.int32) & -_RUN_LENGTH
+    indices = start.to(tl.int32) + tl.arange(0, BLOCK_N)
+    values = _load_sort_keys(values_ptr, indices, n)
+    counts = tl.full((BLOCK_N, BLOCK_M), 0, tl.int32)
+    for first in range(run_start, tl.minimum(run_start + _RUN_LENGTH, n.to(tl.int32)), BLOCK_M):
+        other_indices = first + tl.arange(0, BLOCK_M)
+        others = _load_sort_keys(values_ptr, other_indices, n)[None, :]
+        is_earlier = other_indices[None, :] < indices[:, None]
+        counts += tl.where(is_earlier, others <= values[:, None], others < values[:, None]).to(tl.int32)
+    outputs = batch_index * n + run_start + tl.sum(counts, 1)
+    tl.store(keys_ptr + outputs, values, mask=indices < n)
+    tl.store(order_ptr + outputs, indices.to(tl.int64), mask=indices < n)
+
+
+@triton.jit
+def merge_runs_kernel(
+    keys_ptr: tl.tensor,
+    run_order_ptr: tl.tensor,
+    order_ptr: tl.tensor,
+    n: tl.tensor,
+    BLOCK_N: tl.constexpr,
+    BLOCK_M: tl.constexpr,
+) -> None:
+    """Merge the sorted runs: a key's rank is the sum of its ranks in each run, found by binary search."""
+    batch_index, start = locate_tile(tl.program_id(0), n, BLOCK_N)
+    keys_ptr += batch_index * n
+    positions = start.to(tl.int32) + tl.arange(0, BLOCK_N)
+    keys = _load_sort_keys(keys_ptr, positions, n)[:, None]
+    ranks = tl.full((BLOCK_N,), 0, tl.int32)
+    for first in range(0, n.to(tl.int32), BLOCK_M * _RUN_LENGTH):
+        run_starts = first + tl.arange(0, BLOCK_M)[None, :] * _RUN_LENGTH
+        counts = tl.full((BLOCK_N, BLOCK_M), 0, tl.int32)
+        for bit in range(_RUN_BITS, -1, -1):
+            trial_counts = counts + (1 << bit)
+            probes = run_starts + tl.minimum(trial_counts, _RUN_LENGTH) - 1
+            others = _load_sort_keys(keys_ptr, probes, n)
+            precedes = tl.where(probes < positions[:, None], others <= keys, others < keys)
+            counts = tl.where(precedes & (trial_counts <= _RUN_LENGTH), trial_counts, counts)
+        ranks += tl.sum(counts, 1)
+    indices = tl.load(run_order_ptr + batch_index * n + positions, mask=positions < n)
+    tl.store(order_ptr + batch_index * n + ranks, indices, mask=positions < n)
 
 
 @triton.jit
@@ -64,37 +103,23 @@ def argmax_by_label_kernel(
         tl.atomic_min(indices_ptr + clusters, rows, mask=mask & (values == maxima), sem="relaxed")
 
 
-@triton.jit
-def scatter_rows_kernel(
-    labels_ptr: tl.tensor,
-    offsets_ptr: tl.tensor,
-    row_order_ptr: tl.tensor,
-    row_count: tl.tensor,
-    k: tl.tensor,
-    BLOCK_N: tl.constexpr,
-) -> None:
-    """A pass of a counting sort by label: advance each label's offset, and write the row there if asked."""
-    batch_index, start = locate_tile(tl.program_id(0), row_count, BLOCK_N)
-    rows = start + tl.arange(0, BLOCK_N)
-    mask = rows < row_count
-    labels = tl.load(labels_ptr + batch_index * row_count + rows, mask=mask, other=0)
-    positions = tl.atomic_add(offsets_ptr + batch_index * k + labels, 1, mask=mask, sem="relaxed")
-    if row_order_ptr is not None:
-        tl.store(row_order_ptr + positions, rows.to(tl.int32), mask=mask)
-
-
 def argsort_rows(xp: Namespace, values: Array) -> Array:
     batch_size, n = values.shape
-    order = xp.empty(values.shape, dtype=xp.int64)
-    launch_kernel(
-        argsort_kernel,
-        batch_size * triton.cdiv(n, _SORTED_PER_PROGRAM),
-        values_ptr=xp.ascontiguousarray(values),
-        order_ptr=order,
+    keys = xp.empty(values.shape, dtype=xp.float64)
+    run_order = xp.empty(values.shape, dtype=xp.int64)
+    launch_tiles = partial(
+        launch_kernel,
+        grid_size=batch_size * triton.cdiv(n, _SORTED_PER_PROGRAM),
+        keys_ptr=keys,
         n=n,
         BLOCK_N=_SORTED_PER_PROGRAM,
         BLOCK_M=_COMPARED_PER_STEP,
     )
+    launch_tiles(sort_runs_kernel, values_ptr=xp.ascontiguousarray(values), order_ptr=run_order)
+    if n <= _RUN_LENGTH.value:
+        return run_order
+    order = xp.empty_like(run_order)
+    launch_tiles(merge_runs_kernel, run_order_ptr=run_order, order_ptr=order)
     return order
 
 
@@ -115,31 +140,3 @@ def argmax_by_label(xp: Namespace, values: Array, labels: Array, k: int) -> Arra
             BLOCK_N=_ROWS_PER_PROGRAM,
         )
     return indices % n
-
-
-class Buckets(NamedTuple):
-    order: Array  # (B, n), int32: the indices of each batch item by label; within a label, in any order
-    sizes: Array  # (B × k,)
-    ends: Array  # (B × k,): offsets into the flattened `order`
-
-
-def sort_by_label(xp: Namespace, labels: Array, k: int) -> Buckets:
-    batch_size, n = labels.shape
-
-    def scatter_rows(offsets: Array, order: Array | None) -> None:
-        launch_kernel(
-            scatter_rows_kernel,
-            batch_size * triton.cdiv(n, _ROWS_PER_PROGRAM),
-            labels_ptr=labels,
-            offsets_ptr=offsets,
-            row_order_ptr=order,
-            row_count=n,
-            k=k,
-            BLOCK_N=_ROWS_PER_PROGRAM,
-        )
-
-    sizes = xp.zeros(batch_size * k, dtype=xp.int64)
-    scatter_rows(sizes, None)
-    buckets = Buckets(xp.empty_like(labels), sizes, xp.cumsum(sizes) - sizes)
-    scatter_rows(buckets.ends, buckets.order)  # which advances each start to its end
-    return buckets

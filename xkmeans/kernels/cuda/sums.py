@@ -1,16 +1,26 @@
-"""Sums by label with the same bits on every run, and with no sorting.
+"""Sums by label with the same bits on every run.
 
-Each term is split into the integer *limbs* of a fixed-point number, which are added atomically. Integer sums
-are the same in any order, and a row that leaves a cluster subtracts exactly what it added.
+Each term is split into the integer *limbs* of a fixed-point number. Integer sums are the same in any order,
+and a row that leaves a cluster subtracts exactly what it added. The rows are sorted into buckets first, so a
+program sums a *segment* of one bucket in registers, and adds only that sum atomically.
 
 A cluster's accumulator holds `limb_count` runs of d integers for Σ w·x, and then `scalar_limb_count` pairs
-for Σ w and Σ w‖x‖². Few clusters get several copies of their accumulators, to lower the contention.
+for Σ w and Σ w‖x‖².
 """
 
 import triton
 import triton.language as tl
 
+from .buckets import unpack_entries
 from .tiles import get_data_index, load_points, locate_tile
+
+# Adding 1.5 × 2^52 rounds a float64 to an integer, which is then the difference of the two bit patterns.
+# That is several times faster than a conversion.
+_ROUNDING_OFFSET = tl.constexpr(1.5 * 2.0**52)
+_ROUNDING_OFFSET_BITS = tl.constexpr(0x4338 << 48)
+MAX_LIMB_BITS = 50  # for which that holds
+_MIN_ENTRIES_PER_PROGRAM = tl.constexpr(32)  # with fewer, the atomic additions outweigh the sums
+_SCALAR_LIMBS_PER_PASS = tl.constexpr(2)
 
 
 @triton.jit
@@ -19,35 +29,69 @@ def _make_power_of_two(exponent: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def _move_terms(
-    terms: tl.tensor,
-    column_ptrs: tl.tensor,
-    new_offsets: tl.tensor,
-    old_offsets: tl.tensor,
-    limb_count: tl.tensor,
-    limb_stride: tl.tensor,
-    limb_bits: tl.tensor,
-) -> None:
-    """Add `terms` (rows, columns) at `new_offsets` and subtract them at `old_offsets`, unless negative."""
-    for limb_index in range(limb_count):
-        limbs = terms.to(tl.int64)
-        limb_ptrs = column_ptrs + limb_index * limb_stride
-        is_added = (limbs != 0) & (new_offsets >= 0)[:, None]
-        is_subtracted = (limbs != 0) & (old_offsets >= 0)[:, None]
-        tl.atomic_add(limb_ptrs + new_offsets[:, None], limbs, mask=is_added, sem="relaxed")
-        tl.atomic_add(limb_ptrs + old_offsets[:, None], -limbs, mask=is_subtracted, sem="relaxed")
-        terms = (terms - limbs.to(tl.float64)) * _make_power_of_two(limb_bits)
+def _split_limb(terms: tl.tensor, limb_bits: tl.tensor) -> tl.tuple:
+    """The nearest integers, and the remainders in units of the next limb."""
+    offset = tl.full((), _ROUNDING_OFFSET, tl.float64)
+    rounded = terms + offset
+    limbs = rounded.to(tl.int64, bitcast=True) - _ROUNDING_OFFSET_BITS
+    return limbs, (terms - (rounded - offset)) * _make_power_of_two(limb_bits)
 
 
 @triton.jit
-def move_rows_kernel(
+def _add_segment(
+    sum_ptrs: tl.tensor,
+    entries_ptr: tl.tensor,
+    entry_count: tl.tensor,
+    data_ptr: tl.tensor,
+    scales_ptr: tl.tensor,
+    weights_ptr: tl.tensor,
+    columns: tl.tensor,
+    d: tl.tensor,
+    factors: tl.tensor,
+    limb_count: tl.tensor,
+    limb_bits: tl.tensor,
+    IS_SCALAR: tl.constexpr,
+    LIMBS_PER_PASS: tl.constexpr,
+    BLOCK_N: tl.constexpr,
+) -> None:
+    """Add some `columns` of a segment's weighted rows. With `IS_SCALAR`, a row is the pair (1, ‖x‖²)."""
+    for first_limb in range(0, limb_count.to(tl.int32), LIMBS_PER_PASS):
+        sums = (tl.full((BLOCK_N, columns.shape[0]), 0, tl.int64),) * LIMBS_PER_PASS
+        for first_entry in range(0, entry_count, BLOCK_N):
+            positions = first_entry + tl.arange(0, BLOCK_N)
+            mask = positions < entry_count
+            _, rows, is_leaving = unpack_entries(tl.load(entries_ptr + positions, mask=mask, other=0))
+            weights = tl.where(is_leaving, -1.0, 1.0).to(tl.float64)
+            if weights_ptr is not None:
+                weights *= tl.load(weights_ptr + rows, mask=mask, other=0)
+            if IS_SCALAR:
+                norms = tl.load(data_ptr + rows, mask=mask, other=0)
+                points = tl.where(columns[None, :] == 0, mask.to(tl.float64)[:, None], norms[:, None])
+            else:
+                points = load_points(data_ptr, scales_ptr, rows, mask, columns, d)
+            terms = points * (weights[:, None] * factors)
+            for _limb in range(first_limb):
+                terms = _split_limb(terms, limb_bits)[1]
+            new_sums = ()  # type: tuple
+            for index in tl.static_range(LIMBS_PER_PASS):
+                limbs, terms = _split_limb(terms, limb_bits)
+                new_sums = new_sums + (sums[index] + limbs,)  # noqa: RUF005 (Triton cannot unpack tuples)
+            sums = new_sums
+        for index in tl.static_range(LIMBS_PER_PASS):
+            if first_limb + index < limb_count:
+                totals = tl.sum(sums[index], 0)
+                limb_ptrs = sum_ptrs + (first_limb + index) * d
+                tl.atomic_add(limb_ptrs, totals, mask=(totals != 0) & (columns < d), sem="relaxed")
+
+
+@triton.jit
+def add_rows_kernel(
     data_ptr: tl.tensor,
     scales_ptr: tl.tensor,
     weights_ptr: tl.tensor,
     squared_norms_ptr: tl.tensor,
-    labels_ptr: tl.tensor,
-    summed_labels_ptr: tl.tensor,
-    changed_rows_ptr: tl.tensor,
+    entries_ptr: tl.tensor,
+    bucket_ends_ptr: tl.tensor,
     accumulators_ptr: tl.tensor,
     data_batch_size: tl.tensor,
     weights_batch_size: tl.tensor,
@@ -55,6 +99,8 @@ def move_rows_kernel(
     d: tl.tensor,
     k: tl.tensor,
     copy_count: tl.tensor,
+    bucket_count: tl.tensor,
+    range_count: tl.tensor,
     cluster_stride: tl.tensor,
     limb_count: tl.tensor,
     scalar_limb_count: tl.tensor,
@@ -62,54 +108,61 @@ def move_rows_kernel(
     point_shift: tl.tensor,
     weight_shift: tl.tensor,
     norm_shift: tl.tensor,
+    LIMBS_PER_PASS: tl.constexpr,
     BLOCK_N: tl.constexpr,
-    ROWS_PER_STEP: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    """Move each row from the cluster in `summed_labels` to that in `labels`, if they differ."""
-    batch_index, start = locate_tile(tl.program_id(0), n, BLOCK_N)
-    labels_ptr += batch_index * n + start
-    summed_labels_ptr += batch_index * n + start
-    changed_rows_ptr += batch_index * n + start
-    tile_rows = tl.arange(0, BLOCK_N)
-    labels = tl.load(labels_ptr + tile_rows, mask=start + tile_rows < n, other=0)
-    is_changed = labels != tl.load(summed_labels_ptr + tile_rows, mask=start + tile_rows < n, other=0)
-    changed_count = tl.sum(is_changed.to(tl.int32), 0)
-    if changed_count == 0:
-        return
-    positions = tl.cumsum(is_changed.to(tl.int32), 0) - 1
-    tl.store(changed_rows_ptr + positions, tile_rows.to(tl.uint8), mask=is_changed)
-    tl.debug_barrier()
-
-    copy_index = tl.program_id(0) % copy_count.to(tl.int32)
-    accumulators_ptr += (batch_index * copy_count + copy_index) * k * cluster_stride
-    for first in range(0, changed_count, ROWS_PER_STEP):
-        entries = first + tl.arange(0, ROWS_PER_STEP)
-        mask = entries < changed_count
-        rows = tl.load(changed_rows_ptr + entries, mask=mask, other=0).to(tl.int32)
-        new_offsets = tl.load(labels_ptr + rows, mask=mask, other=-1) * cluster_stride
-        old_offsets = tl.load(summed_labels_ptr + rows, mask=mask, other=-1) * cluster_stride
-        data_rows = get_data_index(batch_index, data_batch_size) * n + start + rows
-        weights = tl.full((ROWS_PER_STEP,), 1, tl.float64)
-        if weights_ptr is not None:
-            weight_rows = get_data_index(batch_index, weights_batch_size) * n + start + rows
-            weights = tl.load(weights_ptr + weight_rows, mask=mask, other=0)
-        for first_column in range(0, d, BLOCK_D):
-            columns = first_column + tl.arange(0, BLOCK_D)
-            terms = load_points(data_ptr, scales_ptr, data_rows, mask, columns, d) * weights[:, None]
-            terms *= _make_power_of_two(point_shift)
-            _move_terms(
-                terms, accumulators_ptr + columns[None, :], new_offsets, old_offsets, limb_count, d, limb_bits
+    """Add one range of the entries, for one tile of columns. The last tile stands for the two scalars."""
+    tile_count = (d.to(tl.int32) + (BLOCK_D - 1)) // BLOCK_D + 1
+    total_count = tl.load(bucket_ends_ptr + bucket_count - 1)  # known only on the device
+    range_size = tl.maximum(total_count // range_count + 1, _MIN_ENTRIES_PER_PROGRAM)
+    start = tl.program_id(0) // tile_count * range_size
+    stop = tl.minimum(start + range_size, total_count)
+    column_tile = tl.program_id(0) % tile_count
+    while start < stop:
+        bucket, _, _ = unpack_entries(tl.load(entries_ptr + start))
+        entry_count = (tl.minimum(tl.load(bucket_ends_ptr + bucket), stop) - start).to(tl.int32)
+        batch_index = bucket // (copy_count * k).to(tl.int32)
+        cluster_ptr = accumulators_ptr + (batch_index * k + bucket % k.to(tl.int32)) * cluster_stride
+        first_row = get_data_index(batch_index, data_batch_size) * n
+        first_weight = get_data_index(batch_index, weights_batch_size) * n
+        if column_tile < tile_count - 1:
+            columns = column_tile * BLOCK_D + tl.arange(0, BLOCK_D)
+            _add_segment(
+                cluster_ptr + columns,
+                entries_ptr + start,
+                entry_count,
+                data_ptr + first_row * d,
+                None if scales_ptr is None else scales_ptr + first_row,
+                None if weights_ptr is None else weights_ptr + first_weight,
+                columns,
+                d,
+                _make_power_of_two(point_shift),
+                limb_count,
+                limb_bits,
+                IS_SCALAR=False,
+                LIMBS_PER_PASS=LIMBS_PER_PASS,
+                BLOCK_N=BLOCK_N,
             )
-        weight_terms = weights * _make_power_of_two(weight_shift)
-        squared_norms = tl.load(squared_norms_ptr + data_rows, mask=mask, other=0)
-        norm_terms = weights * squared_norms * _make_power_of_two(norm_shift)
-        pair = tl.arange(0, 2)[None, :]
-        scalar_terms = tl.where(pair == 0, weight_terms[:, None], norm_terms[:, None])
-        scalar_ptrs = accumulators_ptr + limb_count * d + pair
-        _move_terms(scalar_terms, scalar_ptrs, new_offsets, old_offsets, scalar_limb_count, 2, limb_bits)
-    tl.debug_barrier()  # other threads have read these labels
-    tl.store(summed_labels_ptr + tile_rows, labels, mask=is_changed)
+        else:
+            pair = tl.arange(0, 2)
+            _add_segment(
+                cluster_ptr + limb_count * d + pair,
+                entries_ptr + start,
+                entry_count,
+                squared_norms_ptr + first_row,
+                None,
+                None if weights_ptr is None else weights_ptr + first_weight,
+                pair,
+                2,
+                _make_power_of_two(tl.where(pair == 0, weight_shift, norm_shift))[None, :],
+                scalar_limb_count,
+                limb_bits,
+                IS_SCALAR=True,
+                LIMBS_PER_PASS=_SCALAR_LIMBS_PER_PASS,
+                BLOCK_N=32,
+            )
+        start += entry_count
 
 
 @triton.jit
@@ -117,8 +170,7 @@ def read_statistics_kernel(
     accumulators_ptr: tl.tensor,
     statistics_ptr: tl.tensor,
     d: tl.tensor,
-    k: tl.tensor,
-    copy_count: tl.tensor,
+    cluster_count: tl.tensor,
     cluster_stride: tl.tensor,
     limb_count: tl.tensor,
     scalar_limb_count: tl.tensor,
@@ -126,27 +178,25 @@ def read_statistics_kernel(
     point_shift: tl.tensor,
     weight_shift: tl.tensor,
     norm_shift: tl.tensor,
-    BLOCK_VALUES: tl.constexpr,
-    BLOCK_COPIES: tl.constexpr,
+    BLOCK_K: tl.constexpr,
+    BLOCK_D: tl.constexpr,
 ) -> None:
-    """The accumulators as packed float64 statistics (B, k, d + 2)."""
-    batch_index, start = locate_tile(tl.program_id(0), k * (d + 2), BLOCK_VALUES)
-    # One 64-bit division for the program, and 32-bit ones for its values.
-    flat_columns = (start % (d + 2)).to(tl.int32) + tl.arange(0, BLOCK_VALUES)
-    clusters = start // (d + 2) + flat_columns // (d + 2).to(tl.int32)
-    columns = flat_columns % (d + 2).to(tl.int32)
+    """The accumulators as packed float64 statistics (cluster_count, d + 2)."""
+    cluster_tile, first_column = locate_tile(tl.program_id(0), d + 2, BLOCK_D)
+    clusters = (cluster_tile * BLOCK_K + tl.arange(0, BLOCK_K))[:, None]
+    columns = (first_column + tl.arange(0, BLOCK_D))[None, :]
+    mask = (clusters < cluster_count) & (columns < d + 2)
     is_scalar = columns >= d
-    copies = tl.arange(0, BLOCK_COPIES)[:, None]
-    cluster_ptrs = (
-        accumulators_ptr + ((batch_index * copy_count + copies) * k + clusters[None, :]) * cluster_stride
-    )
-    totals = tl.full((BLOCK_VALUES,), 0, tl.float64)
-    for step in range(scalar_limb_count):
+    limb_ptrs = accumulators_ptr + clusters * cluster_stride + columns + is_scalar * (limb_count - 1) * d
+    totals = tl.full((BLOCK_K, BLOCK_D), 0, tl.float64)
+    for step in range(scalar_limb_count.to(tl.int32)):
         limb_index = scalar_limb_count - 1 - step
-        offsets = tl.where(is_scalar, limb_count * d + 2 * limb_index + columns - d, limb_index * d + columns)
-        mask = (clusters < k) & (limb_index < tl.where(is_scalar, scalar_limb_count, limb_count))
-        limbs = tl.load(cluster_ptrs + offsets[None, :], mask=mask[None, :] & (copies < copy_count), other=0)
-        totals = totals * _make_power_of_two(-limb_bits) + tl.sum(limbs, 0).to(tl.float64)
+        offsets = limb_index * tl.where(is_scalar, 2, d)
+        limbs = tl.load(
+            limb_ptrs + offsets,
+            mask=mask & (limb_index < tl.where(is_scalar, scalar_limb_count, limb_count)),
+            other=0,
+        )
+        totals = totals * _make_power_of_two(-limb_bits) + limbs.to(tl.float64)
     shifts = tl.where(is_scalar, tl.where(columns == d, weight_shift, norm_shift), point_shift)
-    outputs = batch_index * k * (d + 2) + start + tl.arange(0, BLOCK_VALUES)
-    tl.store(statistics_ptr + outputs, totals * _make_power_of_two(-shifts), mask=clusters < k)
+    tl.store(statistics_ptr + clusters * (d + 2) + columns, totals * _make_power_of_two(-shifts), mask=mask)

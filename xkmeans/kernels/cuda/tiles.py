@@ -7,6 +7,7 @@ of the data (b, n, d): either B, or 1 when all batch items share the rows.
 import triton
 import triton.language as tl
 
+MAX_WARPS = 2**13  # about as many as a GPU runs at once
 _VALUES_PER_TILE = 2048
 
 

@@ -11,6 +11,7 @@ from ..statistics import ClusterStatistics
 from .dense import AMBIGUOUS, CANCELLATION_RATIO, PortableBlock
 
 _ASSIGNED_CANCELLATION_RATIO = 2.0**-12  # stricter, since assigned costs add up to the inertia
+_NONZEROS_PER_PRODUCT = 2**21  # fixed, so that free memory cannot change the rounding of a sum
 
 
 class SparseBlock(PortableBlock):
@@ -137,10 +138,15 @@ class SparseBlock(PortableBlock):
             rows = (
                 self.context.arange(n) if previous is None else xp.nonzero(labels[item] != previous[item])[0]
             )
-            for clusters, sign in updates:
-                one_hot = type(self.data)(
-                    (sign * weights[item, rows], (clusters[item, rows], rows)), shape=(k, n)
-                )
-                statistics.scalars[item] += one_hot @ scalar_terms
-                statistics.sums[item] += (one_hot.multiply(scales[None, :]).tocsr() @ self.data).toarray()
+            # CuPy converts a whole operand to float64, so each product takes only some of the rows.
+            for chunk in generate_slices(len(rows), _NONZEROS_PER_PRODUCT // (1 + self.data.nnz // n)):
+                selected = rows[chunk]
+                points = self.data[selected]
+                positions = self.context.arange(len(selected))
+                for clusters, sign in updates:
+                    entries = (sign * weights[item, selected], (clusters[item, selected], positions))
+                    one_hot = type(self.data)(entries, shape=(k, len(selected)))
+                    statistics.scalars[item] += one_hot @ scalar_terms[selected]
+                    scaled_one_hot = one_hot.multiply(scales[None, selected]).tocsr()
+                    statistics.sums[item] += (scaled_one_hot @ points).toarray()
         return statistics

@@ -1,0 +1,28 @@
+"""Running several elementwise operations as one GPU kernel, since launches dominate small ones."""
+
+from collections.abc import Callable, Hashable
+from functools import partial, wraps
+from importlib import import_module
+
+from .context import Array, ArrayContext
+
+
+def fuse_elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
+    """Decorates `function(context, *arguments, **constants)`. On any backend but CuPy, this changes nothing.
+
+    The arguments are arrays, numbers or None, and the function must not index or reshape them. It returns one
+    `sum`, `min`, `max`, `any` or `all`, or else new arrays in the shape to which all arguments broadcast.
+    """
+    kernels: dict[Hashable, Callable[..., Array]] = {}
+
+    @wraps(function)
+    def call_function(context: ArrayContext, *arguments: Array, **constants: Hashable) -> Array:
+        if not context.is_cupy:
+            return function(context, *arguments, **constants)
+        key = tuple(constants.items())
+        if key not in kernels:
+            traced = partial(function, context, **constants)
+            kernels[key] = import_module("cupy").fuse(traced, kernel_name=function.__name__.lstrip("_"))
+        return kernels[key](*arguments)
+
+    return call_function
