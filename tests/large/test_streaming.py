@@ -1,5 +1,8 @@
+import errno
+import pickle
 import threading
 import tracemalloc
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +11,7 @@ import pytest
 import zarr
 
 from xkmeans import KMeans, kmeans, load, read_shards
-from xkmeans.io.shards import parquet
+from xkmeans.io.shards import decoded_copy, parquet
 from xkmeans.io.shards.read_ahead import ReadAhead
 from xkmeans.kernels.cpu import CpuBlock
 from xkmeans.sources import budget
@@ -241,3 +244,25 @@ def test_a_tie_follows_the_final_numbering():
             read_shards(X), 2, sample_weight=weights, random_state=seed, algorithm="lloyd", memory_limit="2MB"
         )
         np.testing.assert_array_equal(result.labels, np.tile([1, 0, 0, 0], 5000))
+
+
+@pytest.mark.parametrize("obstacle", [None, "little space", "tmpfs", "full disk"])
+def test_fit_decodes_parquet_once_if_the_disk_has_room(X, tmp_path, monkeypatch, obstacle):
+    def raise_disk_full(*arguments):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    mount = SimpleNamespace(mountpoint=tmp_path.anchor, fstype="tmpfs" if obstacle == "tmpfs" else "ext4")
+    monkeypatch.setattr("psutil.disk_partitions", lambda **options: [mount])
+    if obstacle == "little space":
+        monkeypatch.setattr("shutil.disk_usage", lambda path: SimpleNamespace(free=X.nbytes))
+    if obstacle == "full disk":
+        monkeypatch.setattr(
+            decoded_copy, "tempfile", SimpleNamespace(gettempdir=str, TemporaryFile=raise_disk_full)
+        )
+    shards = read_shards(write_parquet(X, tmp_path))
+    options = {"init": X[:4], "max_iter": 3, "memory_limit": LIMIT}
+    model = kmeans(shards, 4, **options)
+    np.testing.assert_array_equal(model.labels, kmeans(write_npy(X, tmp_path), 4, **options).labels)
+    assert shards.needs_decoding == (obstacle is not None)
+    np.testing.assert_array_equal(shards.load_rows(), X)
+    assert len(pickle.dumps(shards)) < X.nbytes / 10

@@ -80,9 +80,9 @@ def read_vectors(
         raise ValueError(f"The vector in {describe_row(row)} has {lengths[row]} values, not {dimension}.")
 
     matrix = pc.list_flatten(lists).to_numpy(zero_copy_only=False).reshape(-1, dimension)
-    is_finite = np.isfinite(matrix).all(axis=1)
-    if is_finite.all():
+    if np.isfinite(matrix).all():
         return matrix, has_vector
+    is_finite = np.isfinite(matrix).all(axis=1)
     rows = np.flatnonzero(has_vector)[~is_finite]
     is_damaged = ~np.isnan(matrix[~is_finite]).all(axis=1)
     if is_damaged.any():

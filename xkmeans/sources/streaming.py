@@ -36,6 +36,7 @@ _MIN_BLOCKS_FOR_CONCURRENCY = 4
 _MIN_BLOCK_TO_CENTER_RATIO = 4
 _OUTPUT_BYTES_PER_VALUE = 16  # a float64, and one temporary copy
 _READ_AHEAD_FRACTION = 0.2  # of the memory beside the blocks; less than the sample leaves
+_BYTES_PER_DECODER = 2**24  # the pages and the batch that one thread holds while it decodes Parquet
 _MEMO_FRACTION = 0.3  # of the memory beside the blocks; it is freed before a sample is read
 _PAGE_TOUCH_STRIDE = 2**16  # Linux maps this many bytes around a page fault
 
@@ -48,7 +49,11 @@ class StreamingSource(PartitionedSource):
         self._block_bytes = self.budget.block_rows * self.budget.row_bytes
         remaining_bytes = self.budget.available_bytes - BLOCKS_IN_FLIGHT * self._block_bytes
         thread_count = get_thread_count(self.config.threads)
-        read_ahead_bytes = int(remaining_bytes * _READ_AHEAD_FRACTION) if data.has_segments else 0
+        if data.needs_decoding and self.config.cache_budget_bytes:  # a fit makes several passes
+            decoder_count = min(thread_count, max(2, self.budget.available_bytes // _BYTES_PER_DECODER))
+            with track_pass_progress(self.shape[1], name="Decoding") as report_progress:
+                data.cache_decoded_rows(decoder_count, report_progress)
+        read_ahead_bytes = int(remaining_bytes * _READ_AHEAD_FRACTION) if data.needs_decoding else 0
         self._read_ahead = ReadAhead(thread_count, read_ahead_bytes)
         memo_bytes = LabelMemo.BYTES_PER_ROW * self.shape[1]
         self._label_memo = None

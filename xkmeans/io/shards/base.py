@@ -89,11 +89,30 @@ class Shards:
         common_dtype = np.result_type(*{part.dtype.newbyteorder("=") for part in nonempty_parts})
         self.dtype = common_dtype if common_dtype.itemsize <= 8 else np.dtype(np.float64)
         self.decoder_bytes = max(part.decoder_bytes for part in parts)
-        self.has_segments = all(part.segment_starts for part in nonempty_parts)
         self.nbytes = self.shape[0] * self.shape[1] * self.dtype.itemsize
+        self._decoded_copy: Shard | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_decoded_copy": None}  # a Dask worker reads the files itself
 
     def __repr__(self) -> str:
         return f"Shards({len(self.parts)} parts, shape={self.shape}, dtype={self.dtype})"
+
+    def cache_decoded_rows(self, thread_count: int, report_progress: Callable[[int], object]) -> None:
+        """Decode Parquet shards into a temporary file, if the disk has room. Later reads use that file."""
+        from .arrays import ArrayShard
+        from .decoded_copy import write_decoded_copy
+
+        segments = [slice(*pair) for pair in pairwise(self._segment_offsets.tolist())]
+        rows = write_decoded_copy(self, segments, thread_count, report_progress)
+        if rows is not None:
+            self._decoded_copy = ArrayShard("The decoded copy of the shards", lambda: rows)
+
+    @property
+    def needs_decoding(self) -> bool:
+        """Whether a read decodes segments, which threads can do in parallel."""
+        is_parquet = all(part.segment_starts for part in self.parts if part.row_count)
+        return is_parquet and self._decoded_copy is None
 
     def get_usable_mask(self) -> np.ndarray | None:
         """For each file row, whether it has a vector. None if all do."""
@@ -182,7 +201,9 @@ class Shards:
 
     def _read_chunks(self, row_ranges: Sequence[slice], read_ahead: ReadAhead | None) -> Chunks:
         """The rows of `row_ranges`, split at shard boundaries, and for `read_ahead` at segment boundaries."""
-        if read_ahead is None or read_ahead.thread_count == 1 or not self.has_segments:
+        if self._decoded_copy is not None:
+            return self._decoded_copy.read_ranges(row_ranges)
+        if read_ahead is None or read_ahead.thread_count == 1 or not self.needs_decoding:
             read_ahead = ReadAhead()
         boundaries = self._segment_offsets if read_ahead.max_bytes else self.offsets
         ranges_by_segment = defaultdict(list)
