@@ -38,12 +38,18 @@ def compute_expected_codes(quantizer_class, codebooks, rows):
     return np.stack(codes, axis=1), reconstruction
 
 
+def skip_if_interpreted(backend_case):
+    if backend_case.interpreted:
+        pytest.skip("too slow for Triton's interpreter")
+
+
 def measure_error(quantizer, rows, **options):
     return np.square(quantizer.decode(quantizer.encode(rows, **options)) - rows).sum()
 
 
 @for_each_class
 def test_codes_are_the_nearest_centers_on_every_backend(backend_case, quantizer_class):
+    skip_if_interpreted(backend_case)
     rows = backend_case.asarray(X[:60])
     quantizer = quantizer_class(2, 4, random_state=0, **backend_case.resource_options).fit(rows)
     codes = quantizer.encode(rows)
@@ -182,6 +188,7 @@ def test_balanced_codebooks_are_used_more_evenly(tmp_path):
 
 
 def test_online_training_is_about_as_good_as_the_default_search(backend_case):
+    skip_if_interpreted(backend_case)
     rows = np.sort(np.random.default_rng(0).lognormal(size=(4096, 4)), axis=0).astype(np.float32)
     rows[:, 1::2] = np.random.default_rng(1).normal(size=(4096, 2))
     quantizer = ProductQuantizer(2, 16, random_state=0, **backend_case.resource_options)
