@@ -22,6 +22,7 @@ from ..io.shards import is_stored
 from ..runtime.executor import execute_job
 from ..runtime.frames import is_frame
 from ..runtime.options import Init, Resources, Seed
+from ..runtime.validation import as_matrix, reshape_flat_array
 from ..utils.keywords import suggest_keywords
 from .fit import build_clustering, open_fit, prepare_fit, solve_request
 from .model_input import align_columns, get_feature_names
@@ -242,6 +243,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
             raise NotFittedError("This KMeans is not fitted yet. Call fit first.")
         result = self.result_
         _reject_batch(X)
+        if self.n_features_in_ == 1 and reshape_flat_array(X) is not X:
+            as_matrix(X)  # raises the error for a flat array, as scikit-learn does
         if X is not None and result.preparation is None and not is_stored(X):
             shape: tuple[int, ...] = getattr(X, "shape", ())
             has_other_dimension = len(shape) == 2 and shape[1] != self.n_features_in_

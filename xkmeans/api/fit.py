@@ -24,7 +24,14 @@ from ..runtime.executor import execute_job
 from ..runtime.job import Job, JobResult
 from ..runtime.options import Init, Options, Resources, Seed, as_positive_integer, convert_limit
 from ..runtime.resume import attach_checkpoint
-from ..runtime.validation import as_centers, as_source, as_weights, is_prepared, warn_of_image
+from ..runtime.validation import (
+    as_centers,
+    as_source,
+    as_weights,
+    is_prepared,
+    reshape_flat_array,
+    warn_of_image,
+)
 from ..sources import DataSource, InMemorySource
 from ..sources.base import NO_DIRECTION_MESSAGE
 from ..transport.limits import SizeLimits
@@ -80,8 +87,9 @@ def kmeans(
 
     Parameters
     ----------
-    X : array (n, d) or (b, n, d), data frame, sparse matrix, table, tag set, or paths
-        The rows. A 3-D array is a batch of b independent problems. Paths, the result of `read_shards`,
+    X : array (n,), (n, d) or (b, n, d), data frame, sparse matrix, table, tag set, or paths
+        The rows. A flat array is one column, for which the default fit finds the exact optimum. A 3-D
+        array is a batch of b independent problems. Paths, the result of `read_shards`,
         and HDF5 and Zarr arrays are streamed. A Dask array stays on its workers.
     k : int
         The number of clusters.
@@ -142,7 +150,7 @@ def kmeans(
     >>> result.labels.tolist(), result.inertia
     ([0, 0, 0, 1, 1], 10.0)
     """
-    with open_fit(prepare_fit(X, k, sample_weight, keywords=locals())) as request:
+    with open_fit(prepare_fit(reshape_flat_array(X), k, sample_weight, keywords=locals())) as request:
         return build_clustering(request, execute_job(request.job, solve_request, request))
 
 
@@ -230,6 +238,7 @@ def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
         checkpoint=job.checkpoint,
         compute_labels=options.compute_labels,
         limits=request.size_limits,
+        has_callback=options.callback is not None,
     )
 
 

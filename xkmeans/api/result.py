@@ -22,7 +22,15 @@ from ..runtime.executor import execute_job
 from ..runtime.job import Job
 from ..runtime.kernel_selection import get_small_predictor
 from ..runtime.options import Resources, as_positive_integer, check_choice
-from ..runtime.validation import as_centers, as_labels, as_matrix, as_source, as_weights, is_prepared
+from ..runtime.validation import (
+    as_centers,
+    as_labels,
+    as_matrix,
+    as_source,
+    as_weights,
+    is_prepared,
+    reshape_flat_array,
+)
 from ..sources import DataSource
 from ..utils.caching import cached_property
 from ..utils.keywords import suggest_keywords
@@ -163,6 +171,21 @@ class Clustering:
     def has_size_limits(self) -> bool:
         """Whether the fit had `size_min` or `size_max`."""
         return self.size_min is not None or self.size_max is not None
+
+    @property
+    def breaks(self) -> Array | None:
+        """For one numeric column: the k − 1 ascending boundaries between the clusters, in original units.
+
+        None for other models, and under size limits, whose labels do not follow the nearest centre.
+        """
+        is_table = not takes_raw_numbers(self.preparation)
+        is_numeric = not is_table or getattr(self.preparation, "numeric_features", None)
+        if self.centers.shape[-1] != 1 or not is_numeric or self.metric == "cosine" or self.has_size_limits:
+            return None
+        context = get_array_context(self.centers)
+        centers = context.xp.sort(context.to_accumulator_dtype(self.centers), axis=-2)
+        midpoints = (centers[..., :-1, :] + centers[..., 1:, :]) / 2
+        return (self.preparation.inverse_transform(midpoints) if is_table else midpoints)[..., 0]
 
     def predict(self, X: object) -> Array:
         """Label each row with its nearest centre. A tie goes to the lower index.
@@ -433,9 +456,9 @@ class Clustering:
 
     def _make_job(self, X: object, sample_weight: ArrayLike | None) -> tuple[Job, np.ndarray | None]:
         """The job for new rows, and the mask of the rows that it holds if some may have been dropped."""
-        rows, usable = match_input(X, self)
-        matrix = as_source(rows, parse_bytes(self.resources.memory_limit))
         *batch_shape, k, dimension = self.centers.shape
+        rows, usable = match_input(reshape_flat_array(X) if dimension == 1 else X, self)
+        matrix = as_source(rows, parse_bytes(self.resources.memory_limit))
         if matrix.shape[2] != dimension:
             raise ValueError(
                 f"X has {matrix.shape[2]} features, but the model is expecting {dimension} features as input."

@@ -11,6 +11,7 @@ from ..kernels.row_operations import LABELS, RowOperation
 from ..sources import DataSource
 from .callback import CallbackDispatcher
 from .lloyd_state import LloydResult
+from .one_column import can_solve_exactly, solve_one_column
 from .strategy import FitConfig, Run, select_algorithm
 
 
@@ -32,7 +33,7 @@ def solve_kmeans(
     result = find_best_run(source, config, callbacks)
     has_limits = config.limits is not None
     if isinstance(config.init, str) and not (config.limits and config.limits.is_per_cluster):
-        result = _sort_by_weight(source, result, keeps_labels=has_limits)
+        result = _sort_clusters(source, result, keeps_labels=has_limits)
     if not config.compute_labels:
         return Solution(result, None, None, [])
     return label_rows(source, result, row_operations, computes_digest=has_limits)
@@ -43,6 +44,9 @@ def find_best_run(source: DataSource, config: FitConfig, callbacks: CallbackDisp
     run_algorithm = select_algorithm(config, source)
     if config.limits is not None:
         from .size_limits import run_within_limits as run_algorithm  # imports SciPy's sparse solvers
+
+    if can_solve_exactly(source, config):
+        return solve_one_column(source, Run(config, callbacks), run_algorithm)
 
     best = run_algorithm(source, Run(config, callbacks))
     if config.n_init == 1:
@@ -75,10 +79,14 @@ def label_rows(
     return Solution(result, labels, inertia, row_outputs, row_digest)
 
 
-def _sort_by_weight(source: DataSource, result: LloydResult, keeps_labels: bool) -> LloydResult:
-    """Number the clusters heaviest first. Unless `keeps_labels`, ties must be decided again."""
+def _sort_clusters(source: DataSource, result: LloydResult, keeps_labels: bool) -> LloydResult:
+    """Number the clusters heaviest first, or in one column by value.
+
+    Unless `keeps_labels`, ties must be decided again.
+    """
     context = source.context
-    order = context.xp.argsort(-result.weights, axis=1, stable=True)
+    keys = result.centers[..., 0] if source.shape[2] == 1 else -result.weights
+    order = context.xp.argsort(keys, axis=1, stable=True)
     source.permute_centers(order)
     labels = None
     if keeps_labels:

@@ -44,6 +44,7 @@ class FitConfig:
     checkpoint: Checkpoint | None = None
     compute_labels: bool = True
     limits: SizeLimits | None = None
+    has_callback: bool = False  # the user observes the steps, so there must be some
 
 
 class Run:

@@ -82,10 +82,12 @@ def _mark_boundaries(values: np.ndarray, max_value_count: int) -> tuple[np.ndarr
     is_boundary[:, 1:-1] = values[:, 1:] != values[:, :-1]
     is_binned = np.count_nonzero(is_boundary, axis=1) - 1 > max_value_count
     for item in np.flatnonzero(is_binned):
-        # Half of the bin edges are equally spaced by rank, and half by value, which separates outliers.
-        ranks = np.cumsum(is_boundary[item, :-1])
-        fractions = ranks / ranks[-1] + (values[item] - values[item, 0]) / np.ptp(values[item])
-        is_boundary[item, 1:-1] = np.diff(np.floor(fractions * (max_value_count // 2))) > 0
+        # Half of the bin edges are equally spaced by rank. The others are the widest gaps, for the tails.
+        edge_count = max_value_count // 2
+        ranks = np.cumsum(is_boundary[item, 1:-1])
+        gaps = np.diff(values[item])
+        is_wide = gaps > np.partition(gaps, -edge_count)[-edge_count]
+        is_boundary[item, 1:-1] &= is_wide | (ranks % (ranks[-1] // edge_count + 1) == 0)
     return is_boundary, is_binned
 
 

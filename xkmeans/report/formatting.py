@@ -1,6 +1,8 @@
 """A summary as plain-text fields, shared by the terminal and the HTML page."""
 
 from collections import defaultdict
+from itertools import pairwise
+from math import floor, log10
 from statistics import median
 from typing import TypeAlias
 
@@ -31,10 +33,10 @@ def format_headline(summary: Summary) -> str:
 def format_finding_fields(summary: Summary, max_names: int) -> list[Field]:
     """What a reader needs in order to trust a fit's clusters. Each field lists at most `max_names` names."""
     notes = [("Note", note) for note in summary["notes"]]
+    fields = [("Breaks", _format_breaks(summary["breaks"], max_names))] if summary.get("breaks") else []
     sizes = summary["sizes"]
     if sizes is None:
-        return notes
-    fields = []
+        return fields + notes
     if summary["k"] >= _MIN_K_FOR_SIZE_RANGE and min(sizes) < max(sizes):
         text = f"From {min(sizes):,} to {max(sizes):,} rows; the median is {median(sizes):,.0f}."
         fields.append(("Sizes", text))
@@ -51,6 +53,15 @@ def format_finding_fields(summary: Summary, max_names: int) -> list[Field]:
 def format_input_fields(summary: Summary, max_names: int) -> list[Field]:
     """Return the features and the left-out columns. Each field lists at most `max_names` of them."""
     return _format_tag_fields(summary) if "tags" in summary else _format_feature_fields(summary, max_names)
+
+
+def _format_breaks(breaks: list[float], max_count: int) -> str:
+    """Each boundary to a thousandth of the least distance between two of them, or to six digits."""
+    gaps = [upper - lower for lower, upper in pairwise(breaks) if upper > lower]
+    resolution = min(gaps, default=abs(breaks[0]) / 1000 or 1) / 1000
+    texts = [f"{round(value, -floor(log10(resolution))):z,.15g}" for value in breaks]
+    omitted = f"; and {len(texts) - max_count:,} more" if len(texts) > max_count else ""
+    return "; ".join(texts[:max_count]) + omitted
 
 
 def format_method_fields(summary: Summary, max_names: int) -> list[Field]:

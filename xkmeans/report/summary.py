@@ -14,6 +14,7 @@ from ..arrays import to_host
 from ..io.shards import Shards
 from ..pipeline.inputs import Assignment, PipelineInput, TableInput
 from ..pipeline.shards import ShardInput, StreamingConfig
+from ..runtime.validation import as_matrix
 from ..utils.caching import cached_property
 from ..utils.text import format_list
 from .descriptions import MAX_READABLE_DIMENSIONS, ClusterDescriber, load_analysis_rows
@@ -103,6 +104,8 @@ class Run:
         }
         if model.has_size_limits:
             summary |= {"size_min": model.size_min, "size_max": model.size_max}
+        if model.breaks is not None:
+            summary["breaks"] = to_host(model.breaks).tolist()
         if self.sweep is not None:
             summary["sweep"] = self.sweep.to_json() | {"rows": self.sweep.model.labels.shape[0]}
         if not self.has_labels:
@@ -178,12 +181,32 @@ class Run:
             entries["findings"] = findings.drop(columns=["could_be_chance", "strength"]).to_dict("records")
         return entries
 
+    def _compute_ranges(self) -> list[list[float] | None]:
+        """For one column: each cluster's least and greatest value in original units, or None if empty."""
+        rows = load_analysis_rows(self.input, self.model)
+        values = as_matrix(getattr(rows, "matrix", rows)).to_dense()[0, :, 0]
+        labels = self.assignment[:, 0].astype(np.intp)
+        extremes = np.full((2, self.k), np.nan)
+        np.fmin.at(extremes[0], labels, values)
+        np.fmax.at(extremes[1], labels, values)
+        preparation = self.model.preparation
+        if preparation is not None and preparation.kind == "table":
+            extremes = preparation.inverse_transform(extremes[..., None])[..., 0]
+        # Rounding hides the error of the inverse transform, which is relative to the largest value.
+        digits = 6 if values.dtype == np.float32 else 13
+        magnitude = np.nanmax(np.abs(extremes)) or 1
+        extremes = extremes.round(digits - int(np.log10(magnitude))) + 0.0
+        return [None if np.isnan(low) else [low, high] for low, high in extremes.T.tolist()]
+
     def _describe_clusters(self) -> list[Summary]:
         clusters = self.describer.describe_clusters()
         has_columns = getattr(self.model.preparation, "kind", "table") == "table"
         if has_columns and self.model.centers.shape[1] <= MAX_READABLE_DIMENSIONS:
             for cluster, center in zip(clusters, self.get_centers(), strict=False):
                 cluster["center"] = center.tolist()
+        if self.model.breaks is not None and not self.input.is_streamed:
+            for cluster, value_range in zip(clusters, self._compute_ranges(), strict=False):
+                cluster["range"] = value_range
         if self.profile is not None:
             most_common = self.profile.loc[self.profile.groupby("cluster")["count"].idxmax()]
             for row in most_common[most_common.cluster < len(clusters)].itertuples():

@@ -73,6 +73,11 @@ def build_cluster_table(summary: Summary, max_rows: int, show_label: bool, show_
         "Size": [f"{cluster['size']:,}" for cluster in clusters],
         "Share": [format_share(cluster["share"]) for cluster in clusters],
     }
+    if "range" in clusters[0]:
+        for index, heading in enumerate(["From", "To"]):
+            columns[heading] = [
+                f"{cluster['range'][index]:,.15g}" if cluster["range"] else "" for cluster in clusters
+            ]
     if summary["stability"] is not None:
         columns["Stability"] = [
             "?" if value is None else f"{value:.2f}" for value in summary["stability"][:max_rows]

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib import import_module
+from numbers import Number
 from typing import TYPE_CHECKING, Protocol, TypeGuard
 
 import array_api_compat as compat
@@ -73,6 +74,16 @@ def is_prepared(X: object) -> TypeGuard[PreparedRows]:
     """Whether `X` comes from `read_table` or `read_tags`. A frame with columns of these names does not."""
     preparation = getattr(X, "preparation", False)
     return (preparation is None or hasattr(preparation, "kind")) and hasattr(X, "matrix") and not is_frame(X)
+
+
+def reshape_flat_array(X: Array) -> Array:
+    """A flat array, series or list of numbers (n,) as one column (n, 1). Other input is unchanged."""
+    is_list = isinstance(X, list | tuple | range) and len(X) > 0 and isinstance(X[0], Number)
+    if not (is_list or len(getattr(X, "shape", ())) == 1) or is_sparse(X):
+        return X
+    values = X if compat.is_array_api_obj(X) else np.asarray(X)
+    holds_other_items = isinstance(values, np.ndarray) and values.dtype.kind in "OSU"  # vectors or paths
+    return X if holds_other_items and not isinstance(next(iter(values), None), Number) else values[:, None]
 
 
 def as_source(X: Array, memory_limit: int | None) -> InputData:
@@ -308,7 +319,7 @@ def as_centers(
 ) -> Array:
     """Validate the centers of option `name` for data of `shape`, and return them as (b, m, d)."""
     batch_size, _, dimension = shape
-    matrix = as_matrix(user_input, name)
+    matrix = as_matrix(reshape_flat_array(user_input) if dimension == 1 else user_input, name)
     values = matrix.to_dense()
     # Host centers are validated on the host, which avoids a read from the device.
     check_context = HOST if matrix.output_context is HOST else context
