@@ -2,7 +2,8 @@
 
 import pyarrow as pa
 
-# Of a cell that holds a vector or tags. Numbers have more, since "unknown" or "none" may be a tag.
+# The spellings of a missing vector or tag list. Unlike for numbers, "unknown" and "none" are not among them,
+# because they may be tags.
 MISSING_LIST_SPELLINGS = ("", "NA", "N/A", "n/a", "NaN", "nan", "null", "NULL", "None", "#N/A", "-")
 
 

@@ -5,11 +5,11 @@ from ..utils.system import get_free_memory
 from ..utils.text import format_bytes
 
 MAX_COLUMNS = 100_000  # above a gene expression table, which has about 60,000
-MAX_LINE_BYTES = 32_000_000  # 320 bytes for each of those columns
-# A table is stored as a full grid. Beyond this many cells, it must not be almost entirely padding.
+MAX_LINE_BYTES = 32_000_000  # 320 bytes for each of MAX_COLUMNS
+# A table is stored as a full grid. Beyond this many cells, at least `_MIN_FILLED_SHARE` must be filled.
 MAX_PADDED_CELLS = 20_000_000
 _MIN_FILLED_SHARE = 0.05
-_UNCHECKED_BYTES = 2**26  # smaller allocations do not justify the cost of querying the system
+_UNCHECKED_BYTES = 2**26  # up to this size, the free memory is not queried
 
 
 def check_grid_size(row_count: int, column_count: int, filled_count: int, description: str) -> None:

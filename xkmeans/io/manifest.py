@@ -31,7 +31,7 @@ def write_manifest(directory: Path, command: Command, names: Iterable[str]) -> N
 
 
 def read_manifest(directory: Path, command: Command) -> Manifest:
-    """The files that `command` last wrote in `directory`. Empty if there is no readable record."""
+    """Read the manifest of `command` in `directory`. The result is empty if it is absent or unreadable."""
     try:
         manifest = dict(json.loads((directory / get_manifest_name(command)).read_bytes())["files"])
     except (OSError, ValueError, KeyError, TypeError):
@@ -46,7 +46,7 @@ def is_unmodified_output(path: Path, manifest: Manifest) -> bool:
 
 
 def exclude_outputs(paths: Sequence[Path]) -> list[Path]:
-    """`paths` without the files that a command wrote, unless no other path would remain."""
+    """Remove the files that a command wrote from `paths`, unless no path would remain."""
     output_names: dict[Path, set[str]] = {}
     for directory in {path.parent for path in paths}:
         manifests = [read_manifest(directory, command) for command in get_args(Command)]

@@ -1,5 +1,6 @@
 """Columns of vectors: which column holds them, and their decoding. Shared by tables and shards."""
 
+import statistics
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -19,7 +20,7 @@ VectorColumn: TypeAlias = pa.ChunkedArray | pa.Array | list[Any]
 VECTOR_SAMPLE_ROWS = 100  # non-missing cells that decide whether a column holds vectors
 # Shorter integer lists are usually attributes of a row, such as a color or a bounding box.
 _MIN_INTEGER_DIMENSION = 8
-# Lists of varying length are sequences. A few deviating rows are damaged vectors, and are reported.
+# If fewer lists share one length, they are sequences. Otherwise the others are reported as damaged vectors.
 _MIN_EQUAL_LENGTH_SHARE = 0.75
 _SPARK_FIELDS = {"type", "size", "indices", "values"}
 _SPARK_SPARSE_TYPE = 0
@@ -31,20 +32,18 @@ _CONVERSION_ERRORS = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
 def find_vector_column(
     columns: Mapping[str, VectorColumn], source_name: str, *, required: bool = False
 ) -> str | None:
-    """The column of equal-length lists of numbers, if there is one. ValueError if there are several.
+    """Find the column of equal-length lists of numbers, if any. Raise ValueError if there are several.
 
     Floating-point lists take precedence over integer lists. Short lists count only if `required`.
     """
-    float_columns = []
-    integer_columns = []
-    for name, column in columns.items():
-        item_type, dimension = _infer_vector_type(column)
-        if item_type is None:
-            continue
-        if pa.types.is_floating(item_type):
+    vector_types = {name: _infer_vector_type(column) for name, column in columns.items()}
+    float_columns: list[str] = []
+    integer_columns: list[str] = []
+    for name, (item_type, dimension) in vector_types.items():
+        if item_type is not None and pa.types.is_floating(item_type):
             if dimension != 1 or required:
                 float_columns.append(name)
-        elif dimension >= _MIN_INTEGER_DIMENSION or required:
+        elif item_type is not None and (dimension >= _MIN_INTEGER_DIMENSION or required):
             integer_columns.append(name)
     candidates = float_columns or integer_columns
     if len(candidates) > 1:
@@ -58,10 +57,10 @@ def find_vector_column(
 def read_vectors(
     column: VectorColumn, describe_row: Callable[[int], str], dimension: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix of the vectors that are present, and the mask of the rows that have one.
+    """Return the matrix of the vectors that are present, and the mask of the rows that have one.
 
     A null, empty or all-NaN vector is missing. `describe_row` gives a row's location for error messages.
-    `dimension` is the expected length; by default, the most frequent one.
+    `dimension` is the expected length; by default, the most frequent one among the first vectors.
     """
     try:
         lists = _convert_to_lists(column)
@@ -73,7 +72,7 @@ def read_vectors(
     has_vector = lengths > 0
     if not has_vector.any():
         return np.empty((0, dimension or 0), np.float32), has_vector
-    dimension = dimension or _get_most_frequent(lengths[has_vector])
+    dimension = dimension or statistics.mode(lengths[has_vector][:VECTOR_SAMPLE_ROWS].tolist())
     wrong_rows = np.flatnonzero(has_vector & (lengths != dimension))
     if len(wrong_rows):
         row = int(wrong_rows[0])
@@ -93,7 +92,7 @@ def read_vectors(
 
 
 def _infer_vector_type(column: VectorColumn) -> tuple[pa.DataType | None, int]:
-    """The item type and the length of a column's vectors; (None, 0) if it holds none."""
+    """Return the item type and the length of a column's vectors, or (None, 0) if it holds none."""
     sample = _sample_cells(column)
     if sample is None:
         return None, 0
@@ -111,7 +110,7 @@ def _infer_vector_type(column: VectorColumn) -> tuple[pa.DataType | None, int]:
     if not len(lengths):
         is_declared = not isinstance(column, list) and pa.types.is_floating(lists.type.value_type)
         return (lists.type.value_type if is_declared else None), 0
-    dimension = _get_most_frequent(lengths)
+    dimension = statistics.mode(lengths.tolist())
     if np.mean(lengths == dimension) < _MIN_EQUAL_LENGTH_SHARE:
         return None, 0
     return lists.type.value_type, dimension
@@ -129,7 +128,7 @@ def _sample_cells(column: VectorColumn) -> VectorColumn | None:
     if not len(sample) and len(column) > VECTOR_SAMPLE_ROWS:
         sample = _drop_missing_text(column)[:VECTOR_SAMPLE_ROWS]
     if not len(sample) or not any(pc.any(pc.match_substring(sample, bracket)).as_py() for bracket in "[{"):
-        return None  # without the cost of compiling a pattern for each column of a wide table
+        return None  # this test is cheaper than compiling `_VECTOR_TEXT` for each column of a wide table
     vector_count = pc.sum(pc.match_substring_regex(sample, _VECTOR_TEXT), min_count=0).as_py()
     if 2 * vector_count <= len(sample):
         return None
@@ -180,7 +179,7 @@ def _convert_to_list(cell: object) -> object:
 
 
 def _parse_text(text: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Vectors as JSON, Python, NumPy and PostgreSQL print them."""
+    """Parse vectors as JSON, Python, NumPy and PostgreSQL print them."""
     text = pc.utf8_trim(text.cast(pa.large_string()), "[]{} \t\r\n")
     text = pc.if_else(pc.is_in(text, pa.array(MISSING_LIST_SPELLINGS)), None, text)
     if pc.any(pc.starts_with(text, "np.")).as_py():
@@ -189,7 +188,7 @@ def _parse_text(text: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _parse_items(lists: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Lists of strings as lists of integers, or of floats if any item is not an int64."""
+    """Convert lists of strings to lists of integers, or of floats if any item is not an int64."""
     floats = lists.cast(pa.large_list(pa.float64()))
     items = pc.list_flatten(floats)
     if pc.all(pc.equal(items, pc.floor(items)), min_count=0).as_py():  # a failing cast of many items is slow
@@ -199,7 +198,7 @@ def _parse_items(lists: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _convert_spark_vectors(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Spark ML vectors, each of which is dense or sparse, as dense lists."""
+    """Convert Spark ML vectors, each of which is dense or sparse, to dense lists."""
     values = pc.struct_field(column, "values").cast(pa.large_list(pa.float64()))
     is_sparse = np.asarray(pc.equal(pc.struct_field(column, "type"), _SPARK_SPARSE_TYPE).fill_null(False))
     if not is_sparse.any():
@@ -227,7 +226,7 @@ def _is_convertible(column: VectorColumn) -> bool:
 
 
 def _find_invalid_row(column: VectorColumn) -> int:
-    """The first row that cannot be converted, by bisection."""
+    """Find the first row that cannot be converted, by bisection."""
     start = 0
     stop = len(column)
     while stop - start > 1:
@@ -241,8 +240,3 @@ def _find_invalid_row(column: VectorColumn) -> int:
 
 def _get_lengths(lists: pa.ChunkedArray) -> np.ndarray:
     return np.asarray(pc.list_value_length(lists).fill_null(0))
-
-
-def _get_most_frequent(values: np.ndarray) -> int:
-    distinct_values, first_indices, counts = np.unique(values, return_index=True, return_counts=True)
-    return int(distinct_values[np.lexsort((first_indices, -counts))[0]])

@@ -15,7 +15,7 @@ from .base import Chunks, Shard
 _FINGERPRINT_ROWS = 16  # an open array may have no file, so its fingerprint also samples the content
 _HUGE_PAGE_BYTES = 2**21
 _MAX_CONCURRENT_CHUNKS = 10  # Zarr's default
-_DECODER_COPIES = 3  # a chunk as stored, decoded, and a margin for buffers that Zarr frees late
+_DECODER_COPIES = 3  # the compressed chunk, the decoded one, and buffers that Zarr frees late
 
 
 class ArrayShard(Shard):
@@ -83,7 +83,7 @@ def _get_shared_mapping(array: object) -> mmap.mmap | None:
 
 
 class _MappedChunk:
-    """Mapped rows whose pages leave the resident set, but not the page cache, with their last view."""
+    """Memory-mapped rows. When their last view is deleted, their pages are removed from the resident set."""
 
     def __init__(self, chunk: np.ndarray, mapping: mmap.mmap) -> None:
         self.chunk = chunk

@@ -35,10 +35,10 @@ class Shard(ABC):
     feature_names: tuple[str, ...] | None = None  # if each dimension is a named column
     vector_column: str | None = None
     column_names: Sequence[str] = ()  # all the columns of the file
-    text_and_id_columns: Sequence[str] = ()  # those that may name a row
-    id_columns: Sequence[str] = ()  # those that are written with the labels
-    decoder_bytes = 0  # the memory that a read takes beside its result
-    segment_starts: Sequence[int] = ()  # the rows from which decoding can start, if threads should share it
+    text_and_id_columns: Sequence[str] = ()  # the candidates for the column that names a row
+    id_columns: Sequence[str] = ()  # the columns that are written with the labels
+    decoder_bytes = 0  # the memory that a read needs in addition to its result
+    segment_starts: Sequence[int] = ()  # the first row of each range that a thread can decode on its own
 
     @abstractmethod
     def read_ranges(self, row_ranges: Sequence[slice]) -> Chunks:
@@ -57,7 +57,7 @@ class Shard(ABC):
         return row + int(np.searchsorted(preceding_row_counts, row, side="right"))
 
     def compute_fingerprint(self) -> list[object]:
-        """JSON values that change when the rows do."""
+        """Return JSON values that change if the rows change, to validate a checkpoint."""
         paths = [] if self.path is None else [self.path, *sorted(self.path.rglob("*"))]
         statuses = [path.stat() for path in paths if path.is_file()]
         total_size = sum(status.st_size for status in statuses)
@@ -124,7 +124,7 @@ class Shards:
         return np.concatenate(masks)
 
     def split_into_blocks(self, max_rows: int) -> list[slice]:
-        """Ranges of at most `max_rows`: an equal share of one shard, or several whole small shards."""
+        """Split the rows into ranges of at most `max_rows`. Each is a part of one shard, or whole shards."""
         boundaries = [0]
         can_extend_last_block = False
         for start, stop in pairwise(np.unique(self.offsets).tolist()):
@@ -192,7 +192,7 @@ class Shards:
 
     @cached_property
     def _segment_offsets(self) -> np.ndarray:
-        """Like `offsets`, for the segments of all shards."""
+        """The first row of each segment of each shard, followed by the row count."""
         starts = [
             offset + np.array(part.segment_starts)
             for part, offset in zip(self.parts, self.offsets, strict=False)

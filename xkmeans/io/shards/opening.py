@@ -1,4 +1,4 @@
-"""From paths, patterns and stored arrays to shards. A new format is one more branch of `_open_file`."""
+"""Opening paths, patterns and stored arrays as shards. To add a format, extend `_open_file`."""
 
 from __future__ import annotations
 

@@ -19,9 +19,9 @@ from ..paths import format_path
 from ..vectors import VECTOR_SAMPLE_ROWS, find_vector_column, read_vectors
 from .base import Chunks, Shard
 
-_VALUES_PER_BATCH = 2**18  # large enough to amortize Python's overhead, small against any memory limit
+_VALUES_PER_BATCH = 2**18  # amortizes Python's overhead, and is far below any memory limit
 _READ_BUFFER_BYTES = 2**20
-_MIN_SEGMENT_VALUES = 2**21  # each segment parses the file's footer again
+_MIN_SEGMENT_VALUES = 2**21  # amortizes parsing the footer, which each segment does again
 
 
 class ParquetShard(Shard):

@@ -13,16 +13,16 @@ from ...utils.keywords import format_option
 from .raw_table import RawTable, is_nested
 from .spellings import make_spelling_key
 
-# Rows of different levels are then 0.92 apart, against 1.41 for two random values of a standardized column.
-# From 0.7, a column of noise can determine the clusters. Below 0.63, informative ones count too little.
+# The value of a one-hot column. Two levels are then 0.92 apart; two standardized values are typically 1.41.
+# From 0.7, random levels can determine the clusters. Below 0.63, informative ones count too little.
 ONE_HOT_SCALE = 0.65
 _OTHER_LEVEL = "(other)"
 BLANK_LEVEL = "(blank)"
 MAX_LEVELS = 50
 _MIN_LEVEL_SHARE = 0.005
-# NA, none and unknown are absent, because they are often real levels.
+# NA, none and unknown are not listed, because they are often real levels.
 _MISSING_SPELLINGS = {"nan", "null", "n/a", "#n/a", "<na>", "?", "\\n"}
-# Each program writes a flag in its own way. Each pair is false, then true.
+# The spellings of (false, true) that different programs write.
 _FLAG_SPELLINGS = (("false", "true"), ("0", "1"), ("no", "yes"), ("n", "y"), ("f", "t"), ("falsch", "wahr"))
 _INTEGER_WITH_FRACTION = re.compile(r"(-?\d+)[.,]0{1,2}")  # pandas writes the code 3 as 3.0 beside blanks
 
@@ -69,7 +69,7 @@ def read_categories(
 
 
 def get_missing_spellings(missing: Sequence[str]) -> set[str]:
-    """The lower-case texts that are no category: the usual ones, and `missing`."""
+    """Return the lower-case spellings of a missing category, including those in `missing`."""
     return _MISSING_SPELLINGS | {spelling.strip().lower() for spelling in missing}
 
 
@@ -82,7 +82,7 @@ def _make_level_key(level: str, exact_names: bool) -> str:
 
 
 def translate_flags(column: CategoricalColumn, fitted_levels: Sequence[str]) -> CategoricalColumn:
-    """`column` as `fitted_levels` spell it, if both are a flag, such as 1 and 0 for true and false."""
+    """Respell a flag as in `fitted_levels`, such as 1 as true. Return any other column unchanged."""
     spellings = _find_flag_spellings(column.levels)
     fitted_spellings = _find_flag_spellings(fitted_levels)
     if spellings is None or fitted_spellings is None or spellings == fitted_spellings:
@@ -141,7 +141,7 @@ class CategoricalFeature:
         return [f"{self.name}={level}" for level in self.levels]
 
     def encode_levels(self, column: CategoricalColumn) -> np.ndarray:
-        """Each row's index in `levels`; -1 if its level is missing, or unseen with no "(other)" level."""
+        """Return each row's index in `levels`, or -1 if it is missing, or new without an "(other)" level."""
         key_codes = {_make_level_key(level, self.exact_names): code for code, level in enumerate(self.levels)}
         unseen_code = len(self.levels) - 1 if self.has_other_level else -1
         codes = [
@@ -150,6 +150,6 @@ class CategoricalFeature:
         return np.array([*codes, -1])[column.codes]
 
     def transform(self, codes: np.ndarray) -> np.ndarray:
-        """The matrix columns, of shape (rows, levels), for the result of `encode_levels`."""
+        """One-hot encode the result of `encode_levels` as an array (rows, levels)."""
         encodings = np.vstack([np.eye(len(self.levels)), self.shares])
         return (ONE_HOT_SCALE * encodings)[codes]

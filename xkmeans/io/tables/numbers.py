@@ -1,7 +1,7 @@
 """Parsing numbers as people write them: 1,234.5 and 1 234,5 and (12) and $5."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
@@ -23,7 +23,7 @@ _CURRENCY = f"{_CURRENCY_SYMBOL}|{_CURRENCY_CODE}"
 # Regular expressions and their replacements, applied in order.
 _NORMALIZATIONS = (
     ("−", "-"),
-    (rf"^(?:{_CURRENCY}) *-$|^- *(?:{_CURRENCY})$", "0"),  # the zero of an accounting format
+    (rf"^(?:{_CURRENCY}) *-$|^- *(?:{_CURRENCY})$", "0"),  # accounting formats write 0 as a dash
     (rf"^([-+(]?)(?:{_CURRENCY_SYMBOL}|(?:{_CURRENCY_CODE}) ) *", r"\1"),  # CAD123 is a part number
     (rf" ?(?:{_CURRENCY}|%)(\)?)$", r"\1"),
     (r"^\((.*)\)$", r"-\1"),
@@ -44,9 +44,8 @@ class ParsedNumbers:
     is_plain: bool = True  # False if some cell needed pattern matching, as one with a currency does
 
     def __getitem__(self, rows: slice) -> "ParsedNumbers":
-        arrays = (self.with_point, self.with_comma, self.is_missing, self.is_percent)
-        with_point, with_comma, is_missing, is_percent = (array[rows] for array in arrays)
-        return ParsedNumbers(with_point, with_comma, is_missing, is_percent, self.is_plain)
+        array_names = ("with_point", "with_comma", "is_missing", "is_percent")
+        return replace(self, **{name: getattr(self, name)[rows] for name in array_names})
 
     @cached_property
     def is_number(self) -> np.ndarray:
@@ -73,11 +72,11 @@ class ParsedNumbers:
         )
 
     def requires_mark(self, mark: str) -> np.ndarray:
-        """The cells that are numbers only under the decimal mark `mark`."""
+        """Return the mask of the cells that are numbers only under the decimal mark `mark`."""
         return self.is_number & np.isnan(self.with_comma if mark == "." else self.with_point)
 
     def get_values(self, mark: str) -> np.ndarray:
-        """The values, with ambiguous cells read under the decimal mark `mark`."""
+        """Return the values, with ambiguous cells read under the decimal mark `mark`."""
         preferred = self.with_point if mark == "." else self.with_comma
         alternative = self.with_comma if mark == "." else self.with_point
         return np.where(np.isnan(preferred), alternative, preferred)
@@ -109,15 +108,16 @@ def count_matches(text: pa.ChunkedArray, pattern: str) -> int:
 
 
 def find_currencies(text: pa.ChunkedArray) -> list[str]:
-    """The distinct currency symbols and codes in the cells, sorted."""
+    """Return the distinct currency symbols and codes in the cells, sorted."""
     currencies = pc.struct_field(pc.extract_regex(text, f"(?P<currency>{_CURRENCY})"), "currency")
     return sorted(pc.unique(currencies).drop_null().to_pylist())
 
 
 def split_unit(text: pa.ChunkedArray, parsed: ParsedNumbers) -> tuple[pa.ChunkedArray, str] | None:
-    """The cells without their unit, and the unit, if most are like "51 months" and no other unit occurs."""
+    """Split cells such as "51 months" into numbers and their unit. Return None unless most share one unit."""
     has_other_number = (parsed.is_number & (parsed.with_point != 0)).any()  # 900 beside 1.5k
-    if has_other_number or not parsed.is_non_numeric.any():
+    # The last test avoids compiling `_NUMBER_WITH_UNIT`, which takes milliseconds, for a column of words.
+    if has_other_number or not parsed.is_non_numeric.any() or not count_matches(text, r"^\s*[-+−]?\d"):
         return None
     matches = pc.extract_regex(pc.utf8_trim_whitespace(text), _NUMBER_WITH_UNIT)
     suffixes = pc.struct_field(matches, "unit").drop_null()
@@ -128,7 +128,7 @@ def split_unit(text: pa.ChunkedArray, parsed: ParsedNumbers) -> tuple[pa.Chunked
 
 
 def _normalize_unit(unit: str) -> str:
-    """The singular of a word. Short symbols stay as they are: ms is not m, and mW is not MW."""
+    """Convert a word to its lower-case singular. A symbol is unchanged: ms is not m, and mW is not MW."""
     unit = unit.removesuffix(".")
     if len(unit) > 2:
         unit = unit.lower().removesuffix("s")
@@ -154,7 +154,7 @@ def _parse_text(cells: pa.ChunkedArray, missing: Sequence[str]) -> ParsedNumbers
 
 
 def _parse_plain_text(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:
-    """The fast path for numbers as programs write them: both readings, without pattern matching."""
+    """Parse unformatted numbers under both decimal marks, five times as fast as by pattern matching."""
     with_point = _cast_to_float(text)
     point_index = np.asarray(pc.fill_null(pc.find_substring(text, "."), -1))
     decimal_count = np.asarray(pc.fill_null(pc.binary_length(text), 0)) - point_index - 1

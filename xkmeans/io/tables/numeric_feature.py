@@ -7,16 +7,17 @@ import numpy as np
 
 from .values import NumberFormat, NumericColumn
 
-# Lognormal amounts exceed this skewness; mixtures of bell-shaped measurements seldom do.
+# The logarithm is taken above this skewness. Lognormal amounts exceed it; Gaussian mixtures seldom do.
 _MIN_LOG_SKEWNESS = 2.0
-_MAX_NEGATIVE_SHARE = 0.05  # refunds among amounts; with more negative values, the column is signed
+_MAX_NEGATIVE_SHARE = 0.05  # with more negative values than occasional refunds, no logarithm is taken
 # The logarithm is linear below this quantile of the positive values, so zeros stay near the small values.
 _LOG_THRESHOLD_QUANTILE = 0.05
-_MIN_LOG_RANGE = 4.0  # the logarithm is nearly linear unless the maximum is this many thresholds
-# Outliers are at most this share of the rows on each side, and lie several spans beyond all the others.
+_MIN_LOG_RANGE = 4.0  # below this ratio of the maximum to the threshold, the logarithm changes little
+# An outlier is in this share of the lowest or highest values, and lies `_OUTLIER_SPANS` times the range of the
+# other values beyond them.
 _MAX_OUTLIER_SHARE = 0.01
 _OUTLIER_SPANS = 3.0
-_MIN_OUTLIER_ROWS = 20  # in a shorter column, one far row may be a cluster
+_MIN_OUTLIER_ROWS = 20  # a shorter column has no outliers
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,7 @@ def _find_inliers(values: np.ndarray) -> np.ndarray:
         return np.ones(len(values), bool)
     tail_count = max(1, int(_MAX_OUTLIER_SHARE * len(values)))
     low, high = np.sort(values)[[tail_count, -1 - tail_count]]
-    if low == high:  # a rare indicator, whose few other values are all the information it has
+    if low == high:  # a rare flag: without its few other values, the column would be constant
         return np.ones(len(values), bool)
     margin = _OUTLIER_SPANS * (high - low)
     return (values >= low - margin) & (values <= high + margin)

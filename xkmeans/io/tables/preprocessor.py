@@ -1,4 +1,4 @@
-"""The state that turns raw rows into matrix rows, in the same way at fit and at predict."""
+"""The preprocessor of a table, which converts its rows to matrix rows for both a fit and a prediction."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -79,7 +79,7 @@ class TablePreprocessor:
         return replace(self, numeric_features=tuple(features))
 
     def read_rows(self, source: object, **options: Any) -> Table:
-        """New rows, preprocessed as the fitted ones were. Columns match by name; an array's, by order."""
+        """Read and preprocess new rows. Named columns match by name, and those of an array by position."""
         read_options = ReadOptions(**options)
         read_options = replace(
             read_options,
@@ -115,12 +115,14 @@ class TablePreprocessor:
         ]
 
     def read_centers(self, path: PathLike) -> np.ndarray:
-        """The matrix rows for a file of centers in original units, such as `centers.csv`."""
+        """Read centers in original units, such as `centers.csv`, and convert them to matrix rows."""
         options = ReadOptions()
         table = read_raw_table(path, options).split_matrix()
         # Names that a spreadsheet would evaluate are written after an apostrophe.
         names = [f"'{name}" if f"'{name}" in table.columns else name for name in self.columns]
-        if any(name in table.columns for name in self.categorical_columns):  # rows of the table itself
+        if any(
+            name in table.columns for name in self.categorical_columns
+        ):  # levels as text, and not as shares
             return self.read_rows(table).matrix
         names = _match_columns(table, names)
         columns = resolve_columns(table, parse_columns(table, names, options), options)
@@ -175,7 +177,7 @@ class TablePreprocessor:
         )
 
     def inverse_transform(self, points: Array) -> np.ndarray:
-        """Matrix rows in the original units, with each level as a share from 0 to 1."""
+        """Convert matrix rows to the original units, with each level as a share from 0 to 1."""
         restored = np.array(to_host(points), np.float64)
         for index, feature in enumerate(self.numeric_features):
             restored[..., index] = feature.inverse_transform(restored[..., index])
@@ -220,13 +222,13 @@ class TablePreprocessor:
 def find_usable_rows(
     numeric: Sequence[NumericColumn], categorical: Sequence[CategoricalColumn]
 ) -> np.ndarray:
-    """The mask of the rows that have a value in at least one feature."""
+    """Return the mask of the rows that have a value in at least one feature."""
     masks = [~np.isnan(column.values) for column in numeric] + [column.codes >= 0 for column in categorical]
     return np.logical_or.reduce(masks)
 
 
 def _match_columns(table: RawTable, fitted_names: Sequence[str]) -> list[str]:
-    """The table's column for each fitted column."""
+    """Return the name in `table` of each of `fitted_names`."""
     names = [name for name in table.columns if name != "unnamed 1"]  # the index that pandas saves
     by_order = table.is_array or (are_positional_names(names) and are_positional_names(fitted_names))
     if by_order and len(names) == len(fitted_names):
@@ -240,7 +242,7 @@ def _match_columns(table: RawTable, fitted_names: Sequence[str]) -> list[str]:
 
 
 def _infer_shared_formats(columns: Mapping[str, ParsedNumbers]) -> dict[str, NumberFormat | None]:
-    """For each column, the decimal mark that it requires, or else the one that the other columns require."""
+    """Give each column the decimal mark that it requires, or else the one that the other columns require."""
     shared_marks = set().union(*(parsed.decimal_marks for parsed in columns.values()))
     formats: dict[str, NumberFormat | None] = {}
     for name, parsed in columns.items():
@@ -272,4 +274,4 @@ def _format_level_notes(name: str, column: CategoricalColumn, is_filled: np.ndar
     causes = ["blank" if code < 0 else f"the new level {column.levels[code]!r}" for code in codes]
     rows = format_count(int(is_filled.sum()), "row")
     examples = format_list(causes)
-    return [f"Column {name!r} has the overall shares of its levels in {rows}: {examples}."]
+    return [f"Column {name!r} has no known level in {rows} ({examples}), so the overall shares are used."]

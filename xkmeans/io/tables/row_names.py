@@ -9,11 +9,11 @@ from .numbers import count_matches
 from .raw_table import RawTable, convert_to_text, is_nested, is_text
 
 NAME_SAMPLE_ROWS = 1000
-_STARTS_WITH_WORD = r"^\D*\pL"  # "51 months" is a measurement
+_STARTS_WITH_WORD = r"^\D*\pL"  # excludes measurements such as "51 months"
 
 
 def detect_name_column(table: RawTable, excluded: Collection[str | None]) -> str | None:
-    """A column whose cells mostly differ: one called name or title, else one of text, else an id."""
+    """Find a column of mostly distinct cells. Prefer one called name or title, then text, and then an id."""
     ranks = {}
     for name, column in table.columns.items():
         is_id = is_id_name(name)

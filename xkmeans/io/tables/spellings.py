@@ -12,14 +12,14 @@ _MAX_LISTED_SPELLINGS = 4
 
 
 def make_spelling_key(name: str) -> str:
-    """`name` without letter case, letter width, extra spaces or a final full stop."""
+    """Normalize the letter case, letter width, spaces and final full stop of `name`, for comparison."""
     normalized = " ".join(unicodedata.normalize("NFKC", name).split())
     word = normalized.removesuffix(".")
     return word.casefold() if len(word) > _MAX_CODE_LENGTH else normalized
 
 
 def build_canonical_names(counts: Mapping[str, float]) -> dict[str, str]:
-    """A map from each variant spelling to the most frequent spelling of the same name."""
+    """Map each variant spelling to the most frequent spelling of the same name."""
     groups = defaultdict(list)
     for name in sorted(counts, key=lambda name: (-counts[name], name)):
         groups[make_spelling_key(name)].append(name)
@@ -31,4 +31,4 @@ def format_spelling_notes(noun: str, canonical_names: Mapping[str, str]) -> tupl
         return ()
     pairs = [f"{variant!r} as {canonical!r}" for variant, canonical in canonical_names.items()]
     examples = format_list(pairs, _MAX_LISTED_SPELLINGS)
-    return (f"Among the {noun}, read {examples}; {format_option('exact_names', True)} keeps them apart.",)
+    return (f"Merged {noun}: {examples}; {format_option('exact_names', True)} keeps them apart.",)

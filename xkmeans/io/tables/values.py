@@ -25,9 +25,8 @@ _MAGNITUDE_SAMPLE_SIZE = 1000
 # Text among numbers counts as typing errors in this many cells, or in one cell for this many numbers.
 _MAX_TYPO_COUNT = 3
 _NUMBERS_PER_TYPO = 10
-_MIN_ROWS_FOR_THREADS = 5000  # parsing a shorter column holds the GIL most of the time
 _USUAL_SENTINEL = re.compile(r"-99|-9{3,}(\.9+)?|9{3,}")
-_SENTINEL_RATIO = 3  # of a sentinel's distance to the scale of the other values
+_SENTINEL_RATIO = 3  # a sentinel exceeds the magnitude or the range of the other values by this factor
 _MIN_VALUES_BESIDE_SENTINEL = 20  # fewer values do not establish their range
 # The two readings of a number without a percent sign differ by a factor of 100. This is its square root.
 _PERCENT_RATIO = 10
@@ -70,8 +69,6 @@ def parse_columns(table: RawTable, names: Sequence[str], options: ReadOptions) -
             cells = _replace_zero_dashes(convert_to_text(cells), options)
         return parse_numbers(cells, options.missing)
 
-    if len(table) < _MIN_ROWS_FOR_THREADS:
-        return {name: parse_column(name) for name in names}
     with ThreadPoolExecutor(get_core_count()) as pool:
         return dict(zip(names, pool.map(parse_column, names), strict=True))
 
@@ -100,7 +97,7 @@ def resolve_columns(
     options: ReadOptions,
     fitted_formats: Mapping[str, NumberFormat | None] | None = None,
 ) -> dict[str, NumericColumn]:
-    """The values of the parsed columns. `fitted_formats` are the formats that a model has saved."""
+    """Convert parsed columns to values. `fitted_formats` are the formats that a model has saved."""
     fitted_formats = fitted_formats or {}
     columns = dict(parsed_columns)
     units = {}
@@ -115,7 +112,7 @@ def resolve_columns(
             _ColumnSlice(table, file, rows.start, name, parsed[rows], fitted_formats.get(name))
             for name, parsed in columns.items()
         ]
-        # For each decimal mark, a column that requires it where the model does not expect it.
+        # Map each decimal mark to a column that requires it, unless the model expects it in that column.
         evidence_columns = {
             mark: column_slice
             for column_slice in column_slices
@@ -219,7 +216,7 @@ class _ColumnSlice:
         return self.fitted.decimal if self.fitted else None
 
     def infer_decimal_mark(self, evidence_columns: Mapping[str, "_ColumnSlice"]) -> str | None:
-        """The decimal mark, or None if no cell shows one or depends on one."""
+        """Return the decimal mark, or None if no cell requires one and no value depends on one."""
         marks = sorted(self.decimal_marks)
         is_ambiguous = self.parsed.is_ambiguous
         if not is_ambiguous.any():
@@ -243,7 +240,7 @@ class _ColumnSlice:
         )
 
     def _get_default_mark(self, evidence_columns: Mapping[str, "_ColumnSlice"]) -> str:
-        """The mark of a column whose cells do not show it: the model's, or else the file type's."""
+        """Return the mark for a column in which no cell requires one: the model's, or else a point."""
         cell = self._describe_first(self.parsed.is_ambiguous)
         message = f"Column {self.name!r} has {cell}, whose separator could mark decimals or thousands"
         hint = f"Name the decimal mark with {_format_decimal_options()}."
@@ -259,7 +256,7 @@ class _ColumnSlice:
         return mark
 
     def _has_separator(self, separator: str) -> bool:
-        """Whether an ambiguous cell contains `separator`. It is larger with it as the thousands separator."""
+        """Whether an ambiguous cell contains `separator`, and so is larger if that groups thousands."""
         as_thousands = np.abs(self.parsed.get_values(_get_other_mark(separator)))
         return bool((as_thousands > np.abs(self.parsed.get_values(separator))).any())
 
@@ -269,7 +266,7 @@ class _ColumnSlice:
         return count_matches(text, r"[$£¥][\s(-]*\d+,") == len(text)
 
     def _is_likely_typo(self, mark: str) -> bool:
-        """Whether a minority of cells such as 3,1 is all that would turn cells such as 1.234 into 1234."""
+        """Whether only a minority of cells such as 3,1 requires `mark`, which would make 1.234 mean 1234."""
         thousands = _get_other_mark(mark)
         is_default = mark == "." and thousands not in self.file.ambiguous_separators
         if is_default or mark == self.fitted_decimal or not self._has_separator(thousands):
@@ -281,7 +278,7 @@ class _ColumnSlice:
         return not pc.any(pc.match_substring(evidence, thousands)).as_py()  # 1.234,5 is no typing error
 
     def scale_percentages(self, values: np.ndarray) -> np.ndarray:
-        """`values` with 12% as 0.12, which is what a workbook holds where its CSV says 12%."""
+        """Convert 12% to 0.12, which is the value of that cell in a workbook."""
         is_percent = self.parsed.is_percent
         fitted = self.fitted or NumberFormat()
         if not is_percent.any() and not fitted.is_percent:
@@ -293,7 +290,7 @@ class _ColumnSlice:
                 f"Column {self.name!r} has {self._describe_first(is_percent)}, but the model was fitted on "
                 f"values such as {fitted.magnitude:g}, without a percent sign. Remove the signs."
             )
-        # Among percentages, a plain 12 lacks its sign, and a plain 0.12 needs none.
+        # Among values such as 15%, a plain 12 means 12%, and a plain 0.12 is already a fraction.
         lacks_sign = 0 < percent_magnitude < _PERCENT_RATIO * plain_magnitude
         if not lacks_sign and not is_percent.any() and plain_magnitude > 1 >= fitted.maximum:
             raise ValueError(
@@ -317,7 +314,7 @@ def _get_other_mark(mark: str) -> str:
 def _remove_unit(
     table: RawTable, name: str, parsed: ParsedNumbers, options: ReadOptions, fitted: NumberFormat | None
 ) -> tuple[ParsedNumbers, str | None]:
-    """The column parsed without its unit, and the unit. Any other non-numeric cell is an error."""
+    """Parse a column again without its unit, and return both. Raise ValueError for any other text."""
     unit = None
     cells = table.columns[name]
     if is_text(cells) and (split := split_unit(cells, parsed)):
@@ -349,7 +346,7 @@ def _remove_unit(
 
 
 def _estimate_magnitude(values: np.ndarray) -> float:
-    """The median absolute value of a sample of the non-zero values; 0 if there are none."""
+    """Return the median absolute value of a sample of the non-zero values, or 0 if there are none."""
     magnitudes = np.abs(values[:: len(values) // _MAGNITUDE_SAMPLE_SIZE + 1])
     magnitudes = magnitudes[magnitudes > 0]
     return float(np.quantile(magnitudes, 0.5)) if len(magnitudes) else 0.0

@@ -29,7 +29,7 @@ _NON_COUNT_KEYS = ("code", "key", "order", "rank", "index", "position", "year")
 
 
 def parse_cell(cell: Any) -> Any:
-    """A list or an object that was saved as text, as that value. Other text is stripped; missing is None."""
+    """Parse a list or an object that was saved as text. Strip other text. A missing cell becomes None."""
     if not isinstance(cell, str):
         return None if isinstance(cell, float) and math.isnan(cell) else cell
     text = cell.strip()
@@ -65,7 +65,7 @@ def _unquote_string(string: str) -> str:
 def count_tags(
     table: RawTable, column: str, cells: Sequence[Any], separators: Sequence[str]
 ) -> tuple[scipy.sparse.csr_array, list[str]]:
-    """How often each row has each tag, and the tags. `cells` are results of `parse_cell`."""
+    """Return the count of each tag in each row, and the tags. `cells` are results of `parse_cell`."""
     tag_indices: dict[Any, int] = {}  # by the tag's original spelling
     indices = []
     counts = []
@@ -96,7 +96,7 @@ def count_tags(
 def merge_columns(
     counts: scipy.sparse.csr_array, names: Sequence[str], tags: Sequence[str]
 ) -> scipy.sparse.csr_array:
-    """Counts whose columns are `names`, summed into a column for each of `tags`. Other names are dropped."""
+    """Sum the columns of `counts`, named `names`, into one column for each of `tags`. Drop other names."""
     tag_indices = {tag: index for index, tag in enumerate(tags)}
     pairs = [(index, tag_indices[name]) for index, name in enumerate(names) if name in tag_indices]
     coordinates = np.array(pairs, int).reshape(-1, 2).T

@@ -9,11 +9,13 @@ from .cells import normalize_tag, split_tags
 # In order of precedence: the earlier ones seldom occur inside a tag.
 _SEPARATORS = ("|", ";", "\t", "\n", "，", "、", "；", ",")
 _SAMPLE_SIZE = 2000
-_MAX_SPACED_PER_SEPARATED = 10  # with more cells that have spaces, a separator in the others is incidental
+_MAX_SPACED_PER_SEPARATED = (
+    10  # above this ratio of cells with spaces to cells with a separator, ask the user
+)
 
 
 def detect_separators(texts: Sequence[str], column: str) -> tuple[str, ...]:
-    """The main separator, followed by any others that the column also uses. Empty if no cell has one."""
+    """Return the main separator, followed by any others that the column uses, or () if no cell has one."""
     cell_counts = {separator: sum(separator in text for text in texts) for separator in _SEPARATORS}
     max_count = max(cell_counts.values())
     main_separator = next(separator for separator in _SEPARATORS if 2 * cell_counts[separator] >= max_count)
@@ -48,7 +50,7 @@ def _separates_tags(separator: str, tokens: set[str]) -> bool:
 def choose_separators(
     texts: Sequence[str], fitted: tuple[str, ...], is_known_tag: Callable[[str], bool]
 ) -> tuple[str, ...]:
-    """The separators that yield the most known tags. A new file need not use those of the fit."""
+    """Choose the separators that yield the most known tags. A new file may not use the `fitted` ones."""
     sample = texts[:: len(texts) // _SAMPLE_SIZE + 1]
 
     def count_known_tags(separators: tuple[str, ...]) -> int:

@@ -34,7 +34,7 @@ class TagPreprocessor:
     exact_names: bool = False
 
     def read_rows(self, source: object, **options: Any) -> TagSet:
-        """New items, preprocessed as the fitted ones were. Tags outside the vocabulary are ignored."""
+        """Read and preprocess new items. Tags outside the vocabulary are ignored."""
         table = _read_items(source, self.column, ReadOptions(**options))
         column = table.find_column(self.column, by_position=False)
         cells, texts = _parse_column(table, column)
@@ -201,7 +201,7 @@ def read_tags(
 def _read_items(
     source: object, tags: str | int, options: ReadOptions, *other_columns: str | int | None
 ) -> RawTable:
-    """The raw table. A list with each item's tags or counts becomes its only column."""
+    """Read `source` as a table. A list with each item's tags or counts becomes its only column."""
     if isinstance(source, list | tuple) and source:
         are_lists = all(isinstance(item, list | tuple | set | frozenset | np.ndarray) for item in source)
         are_counts = all(isinstance(item, dict) and tags not in item for item in source)
@@ -211,7 +211,7 @@ def _read_items(
 
 
 def _parse_column(table: RawTable, column: str) -> tuple[list[Any], list[str]]:
-    """Every parsed cell, and those that are still text to be split."""
+    """Return all the parsed cells, and those among them that are delimited text."""
     cells = [parse_cell(cell) for cell in get_python_values(table.columns[column])]
     return cells, [cell for cell in cells if isinstance(cell, str)]
 

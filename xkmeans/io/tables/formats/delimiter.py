@@ -48,7 +48,7 @@ def _detect_delimiter(lines: pa.Array, requested_columns: Sequence[str]) -> str:
     for characters in (_DELIMITERS, " "):
         candidates = [candidate for candidate in characters if candidate in middle_line]
         if candidates and (delimiter := _choose_delimiter(sample, candidates)):
-            # Below a single name, 1,5 is one number with a decimal comma.
+            # If the header is a single name, a cell such as 1,5 is one number with a decimal comma.
             if delimiter not in head[0] and not parse_numbers(pa.array(head[1:])).is_non_numeric.any():
                 return ";"
             return delimiter

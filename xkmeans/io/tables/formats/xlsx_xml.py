@@ -36,12 +36,12 @@ def find_sheet_members(path: Path) -> dict[str, str]:
 
 
 def measure_large_sheet(path: Path, member: str) -> tuple[int, int, int] | None:
-    """The rows and columns that a sheet's values span, and their count. None if it declares a small size."""
+    """Return a sheet's counts of rows, columns and filled cells, or None if its declared size is small."""
     rows: set[bytes] = set()
     columns: set[bytes] = set()
     filled_count = 0
     for chunk in _iterate_chunks(path, member):
-        # The declared size includes cells that are only formatted, so a large one proves nothing.
+        # The declared size includes cells that are only formatted, so a large sheet is scanned.
         declared = None if filled_count else _DIMENSION.search(chunk)
         if declared and (_parse_column(declared[1]) + 1) * int(declared[2]) <= MAX_PADDED_CELLS:
             return None
@@ -57,7 +57,7 @@ def measure_large_sheet(path: Path, member: str) -> tuple[int, int, int] | None:
 
 
 def find_negative_cells(path: Path, member: str) -> dict[tuple[int, int], float]:
-    """The negative numbers by row and column index. calamine reduces a negative date to its time of day."""
+    """Map (row, column) to each negative number. calamine reads a date before 1900 as a time of day."""
     return {
         (int(row) - 1, _parse_column(column)): float(value)
         for chunk in _iterate_chunks(path, member)
@@ -66,7 +66,7 @@ def find_negative_cells(path: Path, member: str) -> dict[tuple[int, int], float]
 
 
 def _iterate_chunks(path: Path, member: str) -> Iterator[bytes]:
-    """The member's XML in pieces that end after a cell."""
+    """Yield the XML of an archive member in chunks that do not split a cell."""
     remainder = b""
     with zipfile.ZipFile(path) as archive, archive.open(member) as file:
         while chunk := file.read(_CHUNK_BYTES):
