@@ -12,7 +12,6 @@ import zarr
 
 from xkmeans import KMeans, kmeans, load, read_shards
 from xkmeans.io.shards import decoded_copy, parquet
-from xkmeans.io.shards.read_ahead import ReadAhead
 from xkmeans.kernels.cpu import CpuBlock
 from xkmeans.sources import budget
 from xkmeans.utils.text import parse_bytes
@@ -140,26 +139,20 @@ def test_the_memory_limit_includes_decoded_zarr_chunks(tmp_path):
     assert_same_fit(actual, expected)
 
 
-@pytest.mark.parametrize("max_bytes", [0, 15_000, 10**7])  # no segment fits, only short ones, and all
-def test_parquet_segments_decoded_on_several_threads_arrive_in_order(X, tmp_path, monkeypatch, max_bytes):
+def test_parquet_segments_that_threads_decode_keep_their_order(X, tmp_path, monkeypatch):
+    monkeypatch.setattr(decoded_copy, "_is_in_memory", lambda directory: False)
     monkeypatch.setattr(parquet, "_MIN_SEGMENT_VALUES", 1)
     write_parquet(X, tmp_path)
     vectors = pa.array([None, X[0], X[1], None, None, None, X[2]], pa.list_(pa.float32()))
     pq.write_table(pa.table({"emb": vectors}), tmp_path / "part6.parquet", row_group_size=2)
     expected = np.concatenate([X, X[:3]])
-    thread_names = set()
-    decode_batch = parquet.ParquetShard._decode_batch
-
-    def record_thread(*args):
-        thread_names.add(threading.current_thread().name)
-        return decode_batch(*args)
-
-    monkeypatch.setattr(parquet.ParquetShard, "_decode_batch", record_thread)
     row_ranges = [slice(0, 1), slice(650, 2700), slice(2700, 2701), slice(4000, 6003)]
-    chunks = read_shards(tmp_path).read_ranges(row_ranges, ReadAhead(3, max_bytes))
-    for rows, chunk in zip(row_ranges, chunks, strict=True):
-        np.testing.assert_array_equal(chunk, expected[rows])
-    assert any(name.startswith("xkmeans-decode") for name in thread_names) == (max_bytes > 0)
+    cached_shards = read_shards(tmp_path)
+    cached_shards.cache_decoded_rows(3, lambda row_count: None)
+    assert not cached_shards.needs_decoding
+    for shards in (read_shards(tmp_path), cached_shards):
+        for rows, chunk in zip(row_ranges, shards.read_ranges(row_ranges), strict=True):
+            np.testing.assert_array_equal(chunk, expected[rows])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])

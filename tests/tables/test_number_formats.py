@@ -197,9 +197,11 @@ def test_part_number_with_a_currency_prefix_is_text():
     assert read_table({"part": ["CAD101", "CAD230"], "x": [1.5, 2]}).left_out == {"part": "text"}
 
 
-def test_mixed_currencies_are_reported():
-    (note,) = read_table({"spend": ["$12", "¥1500", "$30"]}).notes
-    assert "'spend' mixes the currencies $, ¥" in note
+def test_mixed_currencies_are_an_error():
+    with pytest.raises(ValueError, match=r"'spend' mixes the currencies \$, ¥.*exclude='spend'"):
+        read_table({"spend": ["$12", "¥1500", "$30"]})
+    table = read_table({"spend": ["$12", "USD 15", "US$30"]}, scale="none")
+    assert table.matrix.ravel().tolist() == [12, 15, 30]
 
 
 def test_error_at_predict_does_not_suggest_excluding_a_feature(tmp_path):

@@ -14,7 +14,6 @@ from ..arrays import HOST, Array, move_array, to_host
 from ..arrays.nested import iterate_arrays, move_nested
 from ..io.shards import Shards
 from ..io.shards.base import Chunks
-from ..io.shards.read_ahead import ReadAhead
 from ..kernels.assignment import AssignedBlock, Assignment
 from ..kernels.block import Block
 from ..kernels.reductions import Reduction
@@ -35,7 +34,6 @@ _CONCURRENT_BLOCKS = 2
 _MIN_BLOCKS_FOR_CONCURRENCY = 4
 _MIN_BLOCK_TO_CENTER_RATIO = 4
 _OUTPUT_BYTES_PER_VALUE = 16  # a float64, and one temporary copy
-_READ_AHEAD_FRACTION = 0.2  # of the memory beside the blocks; less than the sample leaves
 _BYTES_PER_DECODER = 2**24  # the pages and the batch that one thread holds while it decodes Parquet
 _MEMO_FRACTION = 0.3  # of the memory beside the blocks; it is freed before a sample is read
 _PAGE_TOUCH_STRIDE = 2**16  # Linux maps this many bytes around a page fault
@@ -49,12 +47,11 @@ class StreamingSource(PartitionedSource):
         self._block_bytes = self.budget.block_rows * self.budget.row_bytes
         remaining_bytes = self.budget.available_bytes - BLOCKS_IN_FLIGHT * self._block_bytes
         thread_count = get_thread_count(self.config.threads)
-        if data.needs_decoding and self.config.cache_budget_bytes:  # a fit makes several passes
+        # A fit makes several passes. A single pass gains only if more threads can decode.
+        if data.needs_decoding and (self.config.cache_budget_bytes or thread_count > 2):
             decoder_count = min(thread_count, max(2, self.budget.available_bytes // _BYTES_PER_DECODER))
             with track_pass_progress(self.shape[1], name="Decoding") as report_progress:
                 data.cache_decoded_rows(decoder_count, report_progress)
-        read_ahead_bytes = int(remaining_bytes * _READ_AHEAD_FRACTION) if data.needs_decoding else 0
-        self._read_ahead = ReadAhead(thread_count, read_ahead_bytes)
         memo_bytes = LabelMemo.BYTES_PER_ROW * self.shape[1]
         self._label_memo = None
         if (
@@ -65,7 +62,7 @@ class StreamingSource(PartitionedSource):
             self._label_memo = LabelMemo(self.shape[1])
             remaining_bytes -= memo_bytes
         # One half is for resident blocks, and the other for row outputs.
-        self._half_remaining_bytes = (remaining_bytes - read_ahead_bytes) // 2
+        self._half_remaining_bytes = remaining_bytes // 2
         self._use_concurrent_blocks = (
             self.context is HOST
             and thread_count > 1
@@ -99,7 +96,7 @@ class StreamingSource(PartitionedSource):
             self._label_memo.clear_labels()
         self._resident_blocks.clear()  # their memory is needed for the sample
         with track_pass_progress(self.shape[1], name="Sampling") as report_progress:
-            values = self.data.take_rows(indices, self.budget.block_rows, report_progress, self._read_ahead)
+            values = self.data.take_rows(indices, self.budget.block_rows, report_progress)
         self.data.check_finite(values, indices)
         return values
 
@@ -180,7 +177,7 @@ class StreamingSource(PartitionedSource):
             block = self._make_block(rows, values.result(), is_resident=rows.stop <= resident_rows)
             return self._compute_block(fused, block, assignment, rows)
 
-        chunks = self.data.read_ranges(unread_ranges, self._read_ahead)
+        chunks = self.data.read_ranges(unread_ranges)
         # An interrupt while the reader's thread starts hides that thread from `shutdown`.
         chunks_lock = Lock()
 

@@ -12,8 +12,6 @@ from typing import TYPE_CHECKING, TypeAlias
 import numpy as np
 
 from ...arrays import generate_slices
-from ...utils.caching import cached_property
-from .read_ahead import ReadAhead, Segment, read_segments
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -99,20 +97,15 @@ class Shards:
         return f"Shards({len(self.parts)} parts, shape={self.shape}, dtype={self.dtype})"
 
     def cache_decoded_rows(self, thread_count: int, report_progress: Callable[[int], object]) -> None:
-        """Decode Parquet shards into a temporary file, if the disk has room. Later reads use that file."""
-        from .arrays import ArrayShard
+        """Decode the shards into a temporary file, if the disk has room. Later reads use that file."""
         from .decoded_copy import write_decoded_copy
 
-        segments = [slice(*pair) for pair in pairwise(self._segment_offsets.tolist())]
-        rows = write_decoded_copy(self, segments, thread_count, report_progress)
-        if rows is not None:
-            self._decoded_copy = ArrayShard("The decoded copy of the shards", lambda: rows)
+        self._decoded_copy = write_decoded_copy(self, thread_count, report_progress)
 
     @property
     def needs_decoding(self) -> bool:
-        """Whether a read decodes segments, which threads can do in parallel."""
-        is_parquet = all(part.segment_starts for part in self.parts if part.row_count)
-        return is_parquet and self._decoded_copy is None
+        """Whether all the shards are Parquet, and have no decoded copy."""
+        return self._decoded_copy is None and all(part.segment_starts for part in self.parts)
 
     def get_usable_mask(self) -> np.ndarray | None:
         """For each file row, whether it has a vector. None if all do."""
@@ -138,9 +131,9 @@ class Shards:
             can_extend_last_block = block_count == 1
         return [slice(*pair) for pair in pairwise(boundaries)]
 
-    def read_ranges(self, row_ranges: Sequence[slice], read_ahead: ReadAhead | None = None) -> Chunks:
+    def read_ranges(self, row_ranges: Sequence[slice]) -> Chunks:
         """The rows of each ascending range, contiguous and in `dtype`. They are copied only if necessary."""
-        with closing(self._read_chunks(row_ranges, read_ahead)) as chunks:
+        with closing(self._read_chunks(row_ranges)) as chunks:
             for rows in row_ranges:
                 yield self._concatenate_chunks(chunks, rows.stop - rows.start)
 
@@ -151,11 +144,7 @@ class Shards:
         return values
 
     def take_rows(
-        self,
-        indices: np.ndarray,
-        block_rows: int,
-        report_progress: Callable[[int], object] | None = None,
-        read_ahead: ReadAhead | None = None,
+        self, indices: np.ndarray, block_rows: int, report_progress: Callable[[int], object] | None = None
     ) -> np.ndarray:
         """The rows at ascending `indices`, read in blocks. `report_progress` gets each block's last row."""
         result = np.empty((len(indices), self.shape[1]), self.dtype)
@@ -163,7 +152,7 @@ class Shards:
         boundaries = np.searchsorted(indices, [0, *block_stops]).tolist()
         groups = [slice(start, stop) for start, stop in pairwise(boundaries) if start < stop]
         row_ranges = [slice(int(indices[group.start]), int(indices[group.stop - 1]) + 1) for group in groups]
-        chunks = self.read_ranges(row_ranges, read_ahead)
+        chunks = self.read_ranges(row_ranges)
         for group, rows, chunk in zip(groups, row_ranges, chunks, strict=True):
             # The indices are in range; the default mode would buffer `out`.
             chunk.take(indices[group] - rows.start, axis=0, out=result[group], mode="clip")
@@ -183,49 +172,23 @@ class Shards:
 
     def locate_row(self, row: int) -> tuple[str, int]:
         """The name of the shard that holds `row`, and the row's index in that file."""
-        index = self._find_part(row)
+        index = int(np.searchsorted(self.offsets, row, side="right")) - 1
         part = self.parts[index]
         return part.name, part.get_file_row(row - int(self.offsets[index]))
 
-    def _find_part(self, row: int) -> int:
-        return int(np.searchsorted(self.offsets, row, side="right")) - 1
-
-    @cached_property
-    def _segment_offsets(self) -> np.ndarray:
-        """The first row of each segment of each shard, followed by the row count."""
-        starts = [
-            offset + np.array(part.segment_starts)
-            for part, offset in zip(self.parts, self.offsets, strict=False)
-        ]
-        return np.unique(np.concatenate([*starts, self.offsets])).astype(np.int64)
-
-    def _read_chunks(self, row_ranges: Sequence[slice], read_ahead: ReadAhead | None) -> Chunks:
-        """The rows of `row_ranges`, split at shard boundaries, and for `read_ahead` at segment boundaries."""
+    def _read_chunks(self, row_ranges: Sequence[slice]) -> Chunks:
+        """Yield the rows of `row_ranges`, split at the boundaries of shards."""
         if self._decoded_copy is not None:
-            return self._decoded_copy.read_ranges(row_ranges)
-        if read_ahead is None or read_ahead.thread_count == 1 or not self.needs_decoding:
-            read_ahead = ReadAhead()
-        boundaries = self._segment_offsets if read_ahead.max_bytes else self.offsets
-        ranges_by_segment = defaultdict(list)
+            yield from self._decoded_copy.read_ranges(row_ranges)
+            return
+        ranges_by_part = defaultdict(list)
         for rows in row_ranges:
-            for index in range(bisect_right(boundaries, rows.start) - 1, bisect_left(boundaries, rows.stop)):
-                start = max(rows.start, int(boundaries[index]))
-                stop = min(rows.stop, int(boundaries[index + 1]))
-                if start < stop:
-                    ranges_by_segment[index].append(slice(start, stop))
-        return read_segments(
-            [self._make_segment(ranges) for ranges in ranges_by_segment.values()], read_ahead
-        )
-
-    def _make_segment(self, row_ranges: Sequence[slice]) -> Segment:
-        """The rows of `row_ranges`, which are all in one shard."""
-        index = self._find_part(row_ranges[0].start)
-        offset = int(self.offsets[index])
-        local_ranges = [slice(rows.start - offset, rows.stop - offset) for rows in row_ranges]
-        row_count = sum(rows.stop - rows.start for rows in row_ranges)
-        return Segment(
-            self.parts[index].read_ranges(local_ranges), row_count * self.shape[1] * self.dtype.itemsize
-        )
+            for index in range(bisect_right(self.offsets, rows.start) - 1, bisect_left(self.offsets, rows.stop)):
+                offset = int(self.offsets[index])
+                if row_count := self.parts[index].row_count:
+                    ranges_by_part[index].append(slice(max(rows.start - offset, 0), min(rows.stop - offset, row_count)))
+        for index, local_ranges in ranges_by_part.items():
+            yield from self.parts[index].read_ranges(local_ranges)
 
     def _concatenate_chunks(self, chunks: Iterator[np.ndarray], row_count: int) -> np.ndarray:
         chunk = next(chunks)

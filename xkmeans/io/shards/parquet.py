@@ -139,9 +139,7 @@ class ParquetShard(Shard):
         """The batches of the row groups that overlap `file_ranges`, each with its first file row."""
         batch_rows = max(_VALUES_PER_BATCH // max(self.dimension, 1), 1)
         range_stops = [rows.stop for rows in file_ranges]
-        # Releasing Arrow's memory after every segment would make the next one fault its pages in again.
-        is_last_segment = max(range_stops, default=0) > max(self.segment_starts, default=-1)
-        with _open_parquet(self.path, self.name, releases_memory=is_last_segment) as file:
+        with _open_parquet(self.path, self.name) as file:
             if file.metadata.num_rows != self.file_row_count:
                 raise ValueError(f"{self.name} has changed since the run began.")
             for group, group_rows in enumerate(_list_row_groups(file)):
@@ -230,7 +228,7 @@ def require_vector_column(paths: Sequence[Path]) -> str:
 
 
 @contextmanager
-def _open_parquet(path: Path, name: str, releases_memory: bool = True) -> Iterator[pq.ParquetFile]:
+def _open_parquet(path: Path, name: str) -> Iterator[pq.ParquetFile]:
     """The file, read through a buffer, because one row group may exceed the memory limit."""
     try:
         with pa.OSFile(os.fsencode(path)) as source:
@@ -238,8 +236,7 @@ def _open_parquet(path: Path, name: str, releases_memory: bool = True) -> Iterat
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{name} cannot be read as Parquet: {error}") from error
     finally:
-        if releases_memory:
-            pa.default_memory_pool().release_unused()
+        pa.default_memory_pool().release_unused()
 
 
 def _list_row_groups(file: pq.ParquetFile) -> list[slice]:

@@ -18,6 +18,8 @@ _MISSING_SPELLINGS = (
 
 _CURRENCY_SYMBOL = r"(?:US|AU|CA|HK|NZ|MX|[ACRS])?\$|\p{Sc}"
 _CURRENCY_CODE = r"USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|kr\.?|zł|Kč|元|円"
+_CURRENCY_SYNONYMS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "BRL": "R$", "kr.": "kr"}
+_CURRENCY_SYNONYMS |= dict.fromkeys(["JPY", "CNY", "RMB", "元", "円", "￥"], "¥")
 _CURRENCY = f"{_CURRENCY_SYMBOL}|{_CURRENCY_CODE}"
 
 # Regular expressions and their replacements, applied in order.
@@ -108,9 +110,9 @@ def count_matches(text: pa.ChunkedArray, pattern: str) -> int:
 
 
 def find_currencies(text: pa.ChunkedArray) -> list[str]:
-    """Return the distinct currency symbols and codes in the cells, sorted."""
+    """Return the distinct currencies in the cells, sorted."""
     currencies = pc.struct_field(pc.extract_regex(text, f"(?P<currency>{_CURRENCY})"), "currency")
-    return sorted(pc.unique(currencies).drop_null().to_pylist())
+    return sorted({_CURRENCY_SYNONYMS.get(name, name) for name in pc.unique(currencies).drop_null().to_pylist()})
 
 
 def split_unit(text: pa.ChunkedArray, parsed: ParsedNumbers) -> tuple[pa.ChunkedArray, str] | None:

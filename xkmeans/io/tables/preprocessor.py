@@ -154,11 +154,7 @@ class TablePreprocessor:
             transposed[index] = feature.transform(values)
             fill_counts[feature.name] = int(np.count_nonzero(np.isnan(values)))
 
-        notes = _format_number_notes([feature.name for feature in self.numeric_features], numeric)
-
-        if zero_filled_names := [feature.name for feature in self.numeric_features if feature.is_blank_zero]:
-            notes.append(f"A blank in {format_list(zero_filled_names)} is read as 0.")
-
+        notes = _format_blank_notes(self.numeric_features, numeric)
         start = len(self.numeric_features)
         for encoder, categories in zip(self.categorical_features, categorical, strict=True):
             codes = encoder.encode_levels(categories)
@@ -251,16 +247,14 @@ def _infer_shared_formats(columns: Mapping[str, ParsedNumbers]) -> dict[str, Num
     return formats
 
 
-def _format_number_notes(names: Sequence[str], columns: Sequence[NumericColumn]) -> list[str]:
-    named_columns = dict(zip(names, columns, strict=True))
-    notes = [
-        f"Column {name!r} mixes the currencies {format_list(column.currencies)}; no amount is converted."
-        for name, column in named_columns.items()
-        if len(column.currencies) > 1
-    ]
-    if dash_names := [repr(name) for name, column in named_columns.items() if column.has_ambiguous_dash]:
+def _format_blank_notes(features: Sequence[NumericFeature], columns: Sequence[NumericColumn]) -> list[str]:
+    notes = []
+    if names := [feature.name for feature in features if feature.is_blank_zero]:
+        notes.append(f"A blank in {format_list(names)} is read as 0.")
+    pairs = zip(features, columns, strict=True)
+    if names := [repr(feature.name) for feature, column in pairs if column.has_ambiguous_dash]:
         notes.append(
-            f"A dash in {format_list(dash_names)} is read as blank, but no cell there is 0. "
+            f"A dash in {format_list(names)} is read as blank, but no cell there is 0. "
             f"Add {format_option('not_missing', '-')} if a dash stands for 0, "
             f"or {format_option('missing', '-')} if it is a blank."
         )

@@ -50,7 +50,6 @@ class NumberFormat:
 class NumericColumn:
     values: np.ndarray  # float64, NaN where missing
     number_format: NumberFormat
-    currencies: Sequence[str] = ()
     has_ambiguous_dash: bool = False  # a dash was read as missing, but no other cell is 0
 
     def fill_with_zeros(self) -> "NumericColumn":
@@ -135,9 +134,13 @@ def resolve_columns(
         number_format = NumberFormat(
             decimal, units.get(name), is_percent, _estimate_magnitude(values), *extremes
         )
-        currencies = () if parsed.is_plain else find_currencies(table.get_text(name))
+        if not parsed.is_plain and len(currencies := find_currencies(table.get_text(name))) > 1:
+            raise ValueError(
+                f"Column {name!r} mixes the currencies {format_list(currencies)}. Convert its amounts to one "
+                f"currency, or leave it out with {format_option('exclude', name)}."
+            )
         has_ambiguous_dash = _has_ambiguous_dash(table, name, values, options)
-        resolved[name] = NumericColumn(values, number_format, currencies, has_ambiguous_dash)
+        resolved[name] = NumericColumn(values, number_format, has_ambiguous_dash)
     return resolved
 
 
