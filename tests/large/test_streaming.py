@@ -1,6 +1,5 @@
 import errno
 import pickle
-import threading
 import tracemalloc
 from types import SimpleNamespace
 

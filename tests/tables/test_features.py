@@ -255,3 +255,7 @@ def test_blanks_of_a_pivot_table_are_zeros(tmp_path, max_count, has_total):
 def test_lists_of_codes_do_not_describe_clusters_as_decimals():
     table = read_table({"x": ["1.5", "2.25", "7", "3"], "answers": ["1,3", "2", "2,4", "1"]})
     assert list(table.get_values()) == ["x"]
+
+
+def test_copy_of_a_column_is_no_total():
+    assert read_table({"a": [1, 9, 4, 7], "b": [1, 9, 4, 7], "c": [0] * 4}).columns == ["a", "b"]

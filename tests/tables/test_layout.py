@@ -135,3 +135,12 @@ def test_header_above_mostly_blank_rows(tmp_path, share):
     table = read_table(tmp_path / "table.csv", scale="none")
     assert table.columns[0] == "Price"
     np.testing.assert_array_equal(table.matrix[:, 1:], is_marked[:, is_marked.any(axis=0)])
+
+
+def test_first_row_named_total_that_matches_one_column_by_chance_is_data(tmp_path):
+    text = "firm,a,b,c,d\nTotal,200,190,9,40\nBP,280,70,4,3\nShell,380,90,3,4\nEni,100,30,77,8\n"
+    assert read_values(tmp_path, text)["a"] == [200, 280, 380, 100]
+
+
+def test_title_of_two_cells_is_no_group_name(tmp_path):
+    assert list(read_values(tmp_path, "Report,May\nname,a,a\nx,1,2\ny,3,9\nz,5,1\n")) == ["a", "a_2"]

@@ -183,10 +183,14 @@ class Shards:
             return
         ranges_by_part = defaultdict(list)
         for rows in row_ranges:
-            for index in range(bisect_right(self.offsets, rows.start) - 1, bisect_left(self.offsets, rows.stop)):
+            for index in range(
+                bisect_right(self.offsets, rows.start) - 1, bisect_left(self.offsets, rows.stop)
+            ):
                 offset = int(self.offsets[index])
                 if row_count := self.parts[index].row_count:
-                    ranges_by_part[index].append(slice(max(rows.start - offset, 0), min(rows.stop - offset, row_count)))
+                    ranges_by_part[index].append(
+                        slice(max(rows.start - offset, 0), min(rows.stop - offset, row_count))
+                    )
         for index, local_ranges in ranges_by_part.items():
             yield from self.parts[index].read_ranges(local_ranges)
 

@@ -28,7 +28,9 @@ def write_decoded_copy(
         return None
     row_bytes = shards.nbytes // shards.shape[0]
     parts = zip(shards.parts, shards.offsets.tolist(), strict=False)
-    boundaries = {offset + start for part, offset in parts for start in part.segment_starts} | {shards.shape[0]}
+    boundaries = {offset + start for part, offset in parts for start in part.segment_starts} | {
+        shards.shape[0]
+    }
     file_lock = Lock()
 
     def write_segment(segment: tuple[int, int]) -> int:

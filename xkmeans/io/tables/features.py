@@ -90,7 +90,8 @@ def choose_features(
 
 def find_total_column(columns: Mapping[str, NumericColumn]) -> str | None:
     """Return the column that equals the sum of the others in every row, with their blanks as 0."""
-    if len(columns) < 3:
+    columns = {name: column for name, column in columns.items() if np.nan_to_num(column.values).any()}
+    if len(columns) < 3 or len(next(iter(columns.values())).values) < _MIN_SEQUENCE_ROWS:
         return None
     row_sums = reduce(np.add, (np.nan_to_num(column.values) for column in columns.values()))
     for name, column in columns.items():

@@ -174,10 +174,12 @@ def _read_names(head: _RowSample, row: int) -> list[str]:
     cells_above: list[str] = head.text[row - 1].tolist()
     groups = accumulate(cells_above, lambda group, cell: cell or group)  # a merged cell spans its blanks
     name_counts = Counter(names)
-    return [
+    completed_names = [
         f"{group} {name}" if name and name_counts[name] > 1 else name or cell_above
         for name, group, cell_above in zip(names, groups, cells_above, strict=True)
     ]
+    filled_names = list(filter(None, completed_names))
+    return completed_names if len(set(filled_names)) == len(filled_names) else names
 
 
 def _is_numeric_header(head: _RowSample, row: int, is_numeric: np.ndarray) -> bool:
@@ -188,7 +190,11 @@ def _is_numeric_header(head: _RowSample, row: int, is_numeric: np.ndarray) -> bo
     steps = np.diff(values)
     if not below.size or not all(map(str.isdecimal, head.text[row, columns])):
         return False
-    if len(steps) and (values == values.clip(*_YEAR_RANGE)).all() and abs(np.sign(steps).mean()) == 1:
+    if (
+        len(steps)
+        and (values == values.clip(*_YEAR_RANGE)).all()
+        and ((steps > 0).all() or (steps == -1).all())
+    ):
         could_be_year = (np.abs(below - values.mean()) < np.ptp(_YEAR_RANGE)) & (below % 1 == 0)
         return bool(could_be_year.mean() < 1 / 4)
 

@@ -112,7 +112,9 @@ def count_matches(text: pa.ChunkedArray, pattern: str) -> int:
 def find_currencies(text: pa.ChunkedArray) -> list[str]:
     """Return the distinct currencies in the cells, sorted."""
     currencies = pc.struct_field(pc.extract_regex(text, f"(?P<currency>{_CURRENCY})"), "currency")
-    return sorted({_CURRENCY_SYNONYMS.get(name, name) for name in pc.unique(currencies).drop_null().to_pylist()})
+    return sorted(
+        {_CURRENCY_SYNONYMS.get(name, name) for name in pc.unique(currencies).drop_null().to_pylist()}
+    )
 
 
 def split_unit(text: pa.ChunkedArray, parsed: ParsedNumbers) -> tuple[pa.ChunkedArray, str] | None:

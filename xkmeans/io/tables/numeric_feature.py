@@ -7,7 +7,7 @@ import numpy as np
 
 from .values import NumberFormat, NumericColumn
 
-# The logarithm is taken above this skewness. Lognormal amounts exceed it; Gaussian mixtures seldom do.
+# The logarithm is taken above this skewness. Lognormal amounts exceed it; normal ones do not.
 _MIN_LOG_SKEWNESS = 2.0
 _MAX_NEGATIVE_SHARE = 0.05  # with more negative values than occasional refunds, no logarithm is taken
 # The logarithm is linear below this quantile of the positive values, so zeros stay near the small values.

@@ -91,16 +91,20 @@ def _is_matching_group(
     values: np.ndarray, is_summary: np.ndarray, is_mean: bool, indices: np.ndarray
 ) -> bool:
     """Whether the rows at `indices` summarize the data rows above them, or else those below them."""
-    matches = _match_rows_above(values, is_summary, is_mean, indices)
+    counts_above = _count_matching_columns(values, is_summary, is_mean, indices)
     reversed_indices = len(values) - 1 - indices[::-1]
-    matches |= _match_rows_above(values[::-1], is_summary[::-1], is_mean, reversed_indices)[::-1]
+    counts_below = _count_matching_columns(values[::-1], is_summary[::-1], is_mean, reversed_indices)[::-1]
+    # Below the last data row, one matching column suffices, because ratios and years do not add up.
+    is_in_footer = indices > np.flatnonzero(~is_summary).max(initial=-1)
+    required_counts = np.where(is_in_footer, 1, np.count_nonzero(np.abs(values[indices]) > 0, axis=1) / 2)
+    matches = np.maximum(counts_above, counts_below) >= np.maximum(required_counts, 1)
     return bool(matches.mean() >= _MIN_MATCHING_SHARE)
 
 
-def _match_rows_above(
+def _count_matching_columns(
     values: np.ndarray, is_summary: np.ndarray, is_mean: bool, indices: np.ndarray
 ) -> np.ndarray:
-    """Return, for each row at `indices`, whether it summarizes a block of data rows that ends above it."""
+    """Count, for each row at `indices`, the columns that summarize a block of data rows above it."""
     is_data = ~np.isnan(values) & ~is_summary[:, None]
     sums = np.cumsum(np.where(is_data, values, 0), axis=0)
     counts = np.cumsum(is_data, axis=0)
@@ -119,11 +123,7 @@ def _match_rows_above(
             means = expected / np.maximum(block_counts, 1)
             matches = (_is_close(actual, means) | _is_close(actual, means.round(1))) & (block_counts > 1)
         match_counts = np.maximum(match_counts, matches.sum(axis=1))
-
-    # Beyond the last data row, one matching column suffices, because ratios and years do not add up.
-    is_in_footer = data_counts[indices] == data_counts[-1]
-    required_counts = np.where(is_in_footer, 1, np.count_nonzero(np.abs(actual) > 0, axis=1) / 2)
-    return match_counts >= np.maximum(required_counts, 1)
+    return match_counts
 
 
 def _is_close(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
