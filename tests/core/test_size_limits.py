@@ -131,6 +131,16 @@ def test_separate_groups_get_centers_in_proportion_to_their_rows():
     assert result.inertia < 2 * len(X)  # no cluster spans two groups
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("noise", [0, 1])
+def test_the_seed_matters_little_where_distant_rows_must_share_clusters(noise):
+    rng = np.random.default_rng(4)
+    groups = rng.choice(30, 3200, p=rng.dirichlet(np.full(30, 2)))
+    X = 30 * rng.normal(size=(30, 3))[groups] + noise * rng.normal(size=(3200, 3))
+    inertias = [kmeans(X, 16, size_max=200, random_state=seed).inertia for seed in range(10)]
+    assert max(inertias) < 1.05 * min(inertias)
+
+
 def test_limits_that_do_not_bind_change_nothing():
     X = make_blobs(2000, 4, 6)
     expected = kmeans(X, 6, random_state=0)
@@ -192,8 +202,7 @@ def test_sparse_tag_sets_with_zero_rows(host_backend_case):
 def test_partitioned_input_meets_the_limits(tmp_path, kind):
     X = make_blobs(6000, 96, 5)
     X = X[np.argsort(X[:, 0])]  # so that no block is a fair sample
-    # Which blobs share a cluster varies with the seed, and changes the inertia by up to 15%.
-    common_options = {"size_min": 700, "size_max": 800, "random_state": 0, "n_init": 3}
+    common_options = {"size_min": 700, "size_max": 800, "random_state": 0}
     options = common_options | {"memory_limit": "4MB"}
     if kind == "dask":
         rows = pytest.importorskip("dask.array").from_array(X, chunks=(2500, 96))
@@ -205,7 +214,7 @@ def test_partitioned_input_meets_the_limits(tmp_path, kind):
     result = kmeans(rows, 8, **options)
     assert_within_limits(X, result, 700, 800)
     assert any("streamed" in note or "Dask" in note for note in result.notes)
-    assert result.inertia < 1.1 * kmeans(X, 8, **common_options).inertia
+    assert result.inertia < 1.05 * kmeans(X, 8, **common_options).inertia
 
 
 def test_streaming_without_memory_for_the_candidates_is_rejected(tmp_path):

@@ -19,6 +19,7 @@ from ..kernels.reductions import STATISTICS
 from ..metrics import Metric
 from ..sources import DataSource, InMemorySource
 from . import merge_split, tuning
+from .assignment import EXACT_RULE, AssignmentRule
 from .callback import CallbackDispatcher
 from .routing import choose_routing, estimate_min_work, group_centers, regroup_centers
 from .sampling import Sampler
@@ -45,6 +46,7 @@ class _StepKind(NamedTuple):
 
 
 class _Schedule(NamedTuple):
+    rule: AssignmentRule
     kinds: list[_StepKind]
     parameters: Array  # (steps, columns)
     random_axes: Array  # (steps, 1, d)
@@ -67,12 +69,14 @@ def run_minibatch(
     centers: Array,
     rng: np.random.Generator,
     callbacks: CallbackDispatcher,
-    keeps_bounds: bool,
+    keeps_bounds: bool = True,
+    rule: AssignmentRule = EXACT_RULE,
 ) -> tuple[Array, Routing | None]:
     """The centers after a few epochs, and the routing with which to refine them, if that is faster.
 
     `keeps_bounds` says that exact refining iterations would prune by the earlier ones.
-    Mini-batch noise lets the centers escape shallow local minima.
+    Mini-batch noise lets the centers escape shallow local minima. Under another `rule` than the exact one,
+    the steps make no moves and are not routed.
     """
     _, k, d = centers.shape
     sample_count = tuning.get_streamed_sample_count(source.shape[1], source.sample_limit, k)
@@ -80,10 +84,12 @@ def run_minibatch(
     minibatch_size = tuning.get_minibatch_size(n, k)
     if source.sample_limit < source.shape[1]:
         minibatch_size = min(minibatch_size, source.sample_limit // 2)
-    step_count = tuning.get_minibatch_count(n, k, d, minibatch_size)
-    schedule = _make_schedule(source, step_count, minibatch_size, rng)
+    step_count = (
+        tuning.get_minibatch_count(n, minibatch_size) if rule.is_exact else tuning.LIMITED_MINIBATCHES
+    )
+    schedule = _make_schedule(source, step_count, minibatch_size, rng, rule)
     state = _initialize_state(source, centers, schedule)
-    is_routable = source.supports_routing and tuning.may_route(k, d)
+    is_routable = rule.is_exact and source.supports_routing and tuning.may_route(k, d)
     for step_ranges in _split_steps(step_count, sample_count, is_routable):
         sampler = None  # frees the previous sample first
         sampler = Sampler(Sampler(source, rng).draw_sample(source.sample_limit, is_reused=False), rng)
@@ -124,14 +130,18 @@ def _plan_routing(sampler: Sampler, state: _State, max_excess: float, max_work: 
 
 
 def _make_schedule(
-    source: DataSource, step_count: int, minibatch_size: int, rng: np.random.Generator
+    source: DataSource,
+    step_count: int,
+    minibatch_size: int,
+    rng: np.random.Generator,
+    rule: AssignmentRule = EXACT_RULE,
 ) -> _Schedule:
     context = source.context
     steps = np.arange(step_count)
     steps_per_epoch = max(round(source.sample_limit / minibatch_size), 1)
     epochs = steps // steps_per_epoch
     decays = tuning.get_decays(step_count, steps_per_epoch)
-    is_searching = steps < tuning.LAST_MOVE_FRACTION * step_count
+    is_searching = (steps < tuning.LAST_MOVE_FRACTION * step_count) & rule.is_exact
     makes_moves = is_searching & (steps % 2 == 1)
     counts = list(accumulate(decays, lambda count, decay: decay * count + 1, initial=0))
     parameters = _StepParameters(
@@ -143,6 +153,7 @@ def _make_schedule(
     )
     estimates_axes = makes_moves if step_count >= tuning.MIN_SPARSE_AXIS_STEPS else is_searching
     return _Schedule(
+        rule,
         list(map(_StepKind, estimates_axes.tolist(), makes_moves.tolist())),
         context.asarray(np.column_stack(parameters), context.accumulator_dtype),
         merge_split.draw_random_axes(context, step_count, source.shape[2], rng),
@@ -177,7 +188,7 @@ def _run_steps(
         for group, call_count in Counter(groups).items()
     }
     for index, group in enumerate(groups, steps.start + 1):
-        state = compiled_groups[group](state)
+        state = compiled_groups[group](state) if schedule.rule.is_exact else run_group(group, state)
         callbacks.report_step("minibatch", index, state.centers)
         if callbacks.stopped:
             break
@@ -206,7 +217,10 @@ def _run_step(
     minibatch = sampler.select_strata(jitters)
 
     routing = Routing(CenterGroups(*state.groups), probe_count) if probe_count else None
-    assignment = minibatch.assign_rows(Assignment(state.centers, routing=routing))
+    if routing is None:
+        assignment = schedule.rule.assign_rows(minibatch, state.centers)
+    else:
+        assignment = minibatch.assign_rows(Assignment(state.centers, routing=routing))
     geometry = _update_centers(minibatch, assignment, state, parameters.decay)
     minibatch.accumulators.clear()  # frees a table of sums
     state = state._replace(

@@ -4,25 +4,27 @@ Under `PriceRule` the sizes are only near their limits. Its iterations are much 
 `FlowRule`, which meets the limits, but may not converge where groups of rows lie far apart.
 """
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from ..arrays import Array, take_rows, to_host
 from ..kernels.assignment import Assignment
-from ..kernels.reductions import INERTIA_TOLERANCE_EPS, STATISTICS
-from ..kernels.statistics import ClusterStatistics
-from ..sources import DataSource
+from ..kernels.reductions import INERTIA, INERTIA_TOLERANCE_EPS
+from ..sources import DataSource, InMemorySource
 from ..transport.assignment import find_cheapest_labels
 from ..transport.candidates import find_candidates
 from ..transport.limits import SizeLimits
 from ..transport.prices import bound_prices, update_prices
-from .assignment import AssignmentRule, update_centers
+from . import tuning
+from .assignment import AssignmentRule
+from .callback import NO_CALLBACK, CallbackDispatcher
 from .convergence import ConvergenceCriterion
 from .lloyd import run_lloyd
 from .lloyd_state import LloydResult
+from .minibatch import run_minibatch
 from .sampling import Sampler
+from .seeding import init_kmeans_plusplus
 from .size_relocation import relocate_centers
 from .strategy import Run, select_algorithm
 
@@ -37,11 +39,18 @@ _FLOW_TOL_FACTOR = 25
 # patches, labels that were 0.3% above it were 0.03% above the cheapest.
 _GAP_TOL_FACTOR = 50
 
+_MIN_MINIBATCH_ROWS_PER_CLUSTER = 8  # with fewer, the sizes are mostly noise
+
 _MIN_SAMPLE_ROWS = 20_000  # above the size at which the search changes to mini-batches
 _SAMPLE_ROWS_PER_CLUSTER = 64
 # With limits this close, the unconstrained optimum is only a start, so a rough fit of a sample serves.
 _MAX_TIGHT_RATIO = 2
-_SAMPLE_MAX_ITER = 2
+
+# Where the limits raise the inertia by this factor, far-apart rows share clusters. Which rows do so decides
+# the inertia, so several starts are compared on a few rows. With many clusters, the choices average out.
+_MIN_COMPARED_INERTIA_RATIO = 3
+_MAX_COMPARED_K = 64
+_COMPARED_START_COUNT = 8
 
 
 class PriceRule(AssignmentRule):
@@ -65,6 +74,10 @@ class PriceRule(AssignmentRule):
             labels[item] = priced.labels
         return source.assign_rows(Assignment(centers, labels))
 
+    def get_min_improvements(self, min_gain: float) -> np.ndarray:
+        """The cost (B,) that an update must save for the iterations to continue."""
+        return min_gain * self.costs
+
 
 class FlowRule(PriceRule):
     """Labels within the limits, which cost at most the fraction `max_gap` more than the cheapest."""
@@ -83,6 +96,10 @@ class FlowRule(PriceRule):
         self.assignment = Assignment(centers, labels)
         return source.assign_rows(self.assignment)
 
+    def get_min_improvements(self, min_gain: float) -> np.ndarray:
+        """Infinity where the cost has stopped falling, which ends a cycle among tied labels."""
+        return np.where(self.costs < self.previous_costs, min_gain * self.costs, np.inf)
+
 
 def assign_within_limits(source: DataSource, centers: Array, limits: SizeLimits) -> Assignment:
     """The cheapest labels within `limits` for the fixed `centers` (b, k, d)."""
@@ -93,6 +110,7 @@ def assign_within_limits(source: DataSource, centers: Array, limits: SizeLimits)
 
 
 def run_within_limits(source: DataSource, run: Run) -> LloydResult:
+    """A start, mini-batches and iterations under `PriceRule`, and then iterations under `FlowRule`."""
     config = run.config
     limits = config.limits
     assert limits is not None
@@ -101,77 +119,55 @@ def run_within_limits(source: DataSource, run: Run) -> LloydResult:
     if callable(config.init):
         centers = config.init(run.callbacks.run)
         run.callbacks.report_step("seeding", 0, centers)
-        meets_limits = False
+        needs_prices = True
     else:
-        centers, meets_limits = _find_start(source, run, limits)
-        if batch_size == 1 and not meets_limits:
-            centers = _run_on_samples(source, centers, rule, run)
+        centers, needs_prices = _find_start(source, run, limits)
+        minibatch_size = min(tuning.get_minibatch_size(n, config.k), source.sample_limit // 2)
+        has_minibatches = batch_size == 1 and n > tuning.MIN_SAMPLE_ROWS and not run.callbacks.stopped
+        if needs_prices and has_minibatches and minibatch_size >= _MIN_MINIBATCH_ROWS_PER_CLUSTER * config.k:
+            centers, _ = run_minibatch(source, centers, run.rng, run.callbacks, rule=rule)
 
     iteration_count = 0
-    if n > _MAX_SMALL_ROWS and not meets_limits:
-        min_gain = config.tol * (1 if n <= 2**14 else _PRICE_TOL_FACTOR)
-        criterion = ConvergenceCriterion(
-            min(config.max_iter, _MAX_PRICE_ITERATIONS),
-            get_min_improvement=lambda: source.context.asarray(
-                min_gain * rule.costs, source.context.accumulator_dtype
-            ),
-            assigns_after_convergence=False,
-        )
-        result = run_lloyd(source, centers, criterion, rule, run.callbacks)
+    if needs_prices and n > _MAX_SMALL_ROWS:
+        min_gain = config.tol * (_PRICE_TOL_FACTOR if n > tuning.MIN_SAMPLE_ROWS else 1)
+        max_iter = min(config.max_iter, _MAX_PRICE_ITERATIONS)
+        result = _iterate_rule(source, centers, rule, max_iter, min_gain, run.callbacks)
         centers = result.centers
         iteration_count = int(result.n_iter.max())
-    return _run_flow_iterations(source, centers, rule, run, iteration_count)
+
+    tol = config.tol if n > _MAX_SMALL_ROWS else 0.0
+    flow_rule = FlowRule(limits, rule.prices, _GAP_TOL_FACTOR * tol)
+    max_iter = config.max_iter - iteration_count
+    result = _iterate_rule(source, centers, flow_rule, max_iter, _FLOW_TOL_FACTOR * tol, run.callbacks)
+    # The labels are the cheapest for the centers of the last assignment, so the last update is discarded.
+    centers, labels = flow_rule.assignment[:2]
+    sizes = np.stack([np.bincount(item_labels, minlength=config.k) for item_labels in labels])
+    weights = source.context.asarray(sizes, source.context.accumulator_dtype)
+    n_iter = np.maximum(iteration_count + result.n_iter - 1, 1)
+    return LloydResult(centers, labels, weights, n_iter, result.converged)
 
 
-def _run_flow_iterations(
-    source: DataSource, centers: Array, price_rule: PriceRule, run: Run, completed_iterations: int
+def _iterate_rule(
+    source: DataSource,
+    centers: Array,
+    rule: PriceRule,
+    max_iter: int,
+    min_gain: float,
+    callbacks: CallbackDispatcher = NO_CALLBACK,
 ) -> LloydResult:
+    """Lloyd's iteration, until an update saves less than the fraction `min_gain` of the cost."""
     context = source.context
-    tol = run.config.tol if source.shape[1] > _MAX_SMALL_ROWS else 0.0
-    rule = FlowRule(price_rule.limits, price_rule.prices, _GAP_TOL_FACTOR * tol)
-    min_gain = max(_FLOW_TOL_FACTOR * tol, INERTIA_TOLERANCE_EPS * context.eps)
+    min_gain = max(min_gain, INERTIA_TOLERANCE_EPS * context.eps)
 
     def get_min_improvement() -> Array:
-        """Infinity where the cost has stopped falling, which ends a cycle among tied labels."""
-        values = np.where(rule.costs < rule.previous_costs, min_gain * rule.costs, np.inf)
-        return context.asarray(values, context.accumulator_dtype)
+        return context.asarray(rule.get_min_improvements(min_gain), context.accumulator_dtype)
 
-    criterion = ConvergenceCriterion(
-        run.config.max_iter - completed_iterations,
-        get_min_improvement=get_min_improvement,
-        assigns_after_convergence=False,
-    )
-    result = run_lloyd(source, centers, criterion, rule, run.callbacks)
-    # The labels are the cheapest for the centers of the last assignment, not for those of the last update.
-    n_iter = np.maximum(result.n_iter + completed_iterations - 1, 1)
-    centers, labels = rule.assignment[:2]
-    sizes = np.stack([np.bincount(item_labels, minlength=run.config.k) for item_labels in labels])
-    return LloydResult(
-        centers, labels, context.asarray(sizes, context.accumulator_dtype), n_iter, result.converged
-    )
-
-
-def _run_on_samples(source: DataSource, centers: Array, rule: PriceRule, run: Run) -> Array:
-    k = centers.shape[1]
-    size = min(max(32 * k, 2**13), source.sample_limit // 2)
-    if source.shape[1] < 3 * size or size < 8 * k:
-        return centers
-    totals = 0.0
-    sampler = Sampler(Sampler(source, run.rng).draw_sample(source.sample_limit, is_reused=False), run.rng)
-    for step in range(24):
-        if run.callbacks.stopped:
-            break
-        minibatch = sampler.draw_sample(size, is_reused=False)
-        assignment = rule.assign_rows(minibatch, centers)
-        decay = 0.7 * (1 - math.cos(math.pi * step / 24)) / 2
-        totals = decay * totals + minibatch.reduce_rows(STATISTICS, assignment).packed
-        centers = update_centers(source, assignment, ClusterStatistics(totals))
-        run.callbacks.report_step("minibatch", step + 1, centers)
-    return centers
+    criterion = ConvergenceCriterion(max_iter, 0.0, get_min_improvement, assigns_after_convergence=False)
+    return run_lloyd(source, centers, criterion, rule, callbacks)
 
 
 def _find_start(source: DataSource, run: Run, limits: SizeLimits) -> tuple[Array, bool]:
-    """The centers (B, k, d), and whether they are an unconstrained fit of all rows that meets the limits."""
+    """The centers (B, k, d), and whether iterations under `PriceRule` should follow."""
     batch_size, n, _ = source.shape
     config = run.config
     sample_size = min(max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * config.k), source.sample_limit)
@@ -180,18 +176,51 @@ def _find_start(source: DataSource, run: Run, limits: SizeLimits) -> tuple[Array
     sample = None
     if is_tight and batch_size == 1 and n > 2 * sample_size:
         sample = Sampler(source, run.rng).draw_sample(sample_size)
-        rough_config = replace(config, max_iter=_SAMPLE_MAX_ITER, checkpoint=None)
-        result = run_algorithm(sample, Run(rough_config, run.callbacks))
+        result = run_algorithm(sample, Run(replace(config, max_iter=2, checkpoint=None), run.callbacks))
     else:
         result = run_algorithm(source, run)
     sizes = to_host(result.weights)
     order = _match_to_limits(sizes, limits)
-    centers = take_rows(source.context, result.centers, source.context.asarray(order))
+    unlimited_centers = take_rows(source.context, result.centers, source.context.asarray(order))
     if sample is None:
         if limits.contains_sizes(np.take_along_axis(sizes, order, axis=1)):
-            return centers, True
+            return unlimited_centers, False
         sample = Sampler(source, run.rng).draw_sample(sample_size if batch_size == 1 else n)
-    return relocate_centers(sample, centers, limits, run.rng), False
+    centers = relocate_centers(sample, unlimited_centers, limits, run.rng)
+    if batch_size > 1 or not config.searches or config.k > _MAX_COMPARED_K or run.callbacks.stopped:
+        return centers, True
+
+    sample = _draw_stratified_sample(sample, unlimited_centers)
+    sample_limits = limits.round_to_sample(sample.shape[1])
+    rule = FlowRule(sample_limits, np.zeros((1, config.k)), _GAP_TOL_FACTOR * config.tol)
+    limited_inertia = sample.reduce_rows(INERTIA, rule.assign_rows(sample, centers))
+    unlimited_inertia = sample.reduce_rows(INERTIA, Assignment(unlimited_centers))
+    if not limited_inertia[0] > _MIN_COMPARED_INERTIA_RATIO * unlimited_inertia[0]:
+        return centers, True
+    return _compare_starts(sample, centers, sample_limits, run), False
+
+
+def _draw_stratified_sample(source: InMemorySource, centers: Array) -> InMemorySource:
+    """About `_MAX_SMALL_ROWS` rows, in which each cluster has its share of the rows to within one."""
+    n = source.shape[1]
+    k = centers.shape[1]
+    size = _MAX_SMALL_ROWS // k * k
+    if n <= _MAX_SMALL_ROWS:
+        return source
+    (candidates,) = find_candidates(source, centers, np.zeros((1, k)), 1)
+    order = np.lexsort((candidates.costs[0], candidates.labels[0]))
+    return source.select_rows(np.sort(order[(2 * np.arange(size) + 1) * n // (2 * size)]), None)
+
+
+def _compare_starts(sample: InMemorySource, centers: Array, limits: SizeLimits, run: Run) -> Array:
+    """The best centers that iterations on `sample` reach, from `centers` and from other seeds."""
+    config = run.config
+    seeds = init_kmeans_plusplus(sample, config.k, run.rng, 1, _COMPARED_START_COUNT - 1)
+    starts = sample.context.xp.concat([centers, relocate_centers(sample, seeds, limits, run.rng)])
+    rule = FlowRule(limits, np.zeros(starts.shape[:2]), _GAP_TOL_FACTOR * config.tol)
+    result = _iterate_rule(sample, starts, rule, _MAX_PRICE_ITERATIONS, _FLOW_TOL_FACTOR * config.tol)
+    is_best = rule.costs <= rule.costs.min() * (1 + tuning.GAIN_TIE_TOLERANCE)
+    return result.select_items(np.argmax(is_best, keepdims=True)).centers
 
 
 def _match_to_limits(sizes: np.ndarray, limits: SizeLimits) -> np.ndarray:

@@ -38,6 +38,8 @@ def get_rough_seed_counts(k: int) -> list[int]:
 
 # Mini-batches.
 
+EPOCH_COUNT = 5
+LIMITED_MINIBATCHES = 16  # under size limits, where the prices make each step slow
 MIN_MINIBATCHES = 24  # a dozen rounds of moves correct random seeds
 MAX_MINIBATCHES = 128  # at least two epochs, since a mini-batch grows with n
 SCATTER_DECAY = 0.6  # averages the noise of a principal axis; with more, it lags behind the moves
@@ -59,11 +61,8 @@ def get_minibatch_size(n: int, k: int) -> int:
     return min(max(16 * k, MIN_SAMPLE_ROWS, n // 64), max(n // 5, min(4 * k, n // 2)))
 
 
-def get_minibatch_count(n: int, k: int, d: int, minibatch_size: int) -> int:
-    """Five to eight epochs, more where steps are cheap. Fitted on pixels, patches and embeddings."""
-    steps_per_epoch = n / minibatch_size
-    epoch_count = min(max(1300 / (k * d) ** 0.3 / steps_per_epoch, 5), 8)
-    return int(min(max(epoch_count * steps_per_epoch, MIN_MINIBATCHES), MAX_MINIBATCHES))
+def get_minibatch_count(n: int, minibatch_size: int) -> int:
+    return min(max(EPOCH_COUNT * n // minibatch_size, MIN_MINIBATCHES), MAX_MINIBATCHES)
 
 
 def get_decays(step_count: int, steps_per_epoch: int) -> np.ndarray:

@@ -80,8 +80,9 @@ class StreamingSource(PartitionedSource):
         output_width = max(operation.values_per_row or k for operation in operations)
         max_output_rows = max(self._block_bytes // (_OUTPUT_BYTES_PER_VALUE * output_width), 1)
         fused = FusedPass(tuple(prefetch), tuple(operations))
-        results, outputs = self._collect_row_outputs(
-            fused, assignment, min(self.budget.block_rows, max_output_rows)
+        record = self._open_record(fused, assignment)
+        results, outputs = self._scan_rows(
+            fused, assignment, record, min(self.budget.block_rows, max_output_rows)
         )
         if assignment.results is not None:
             assignment.results.update(zip(fused.reductions, results, strict=True))
@@ -101,27 +102,12 @@ class StreamingSource(PartitionedSource):
         return values
 
     def _run_pass(self, fused: FusedPass, assignment: Assignment, record: CheckpointRecord) -> Results:
-        total = move_nested(fused.unflatten_results(record.arrays), self.context) if record.progress else None
-        resident_rows = self._count_resident_rows()
-        block_outputs = self._process_blocks(
-            fused, assignment, record.progress, self.budget.block_rows, resident_rows
-        )
-        with closing(block_outputs):
-            for rows, (results, _) in block_outputs:
-                # In place, since the blocks hold no reference to their results.
-                total = results if total is None else fused.merge_results(total, results, in_place=True)
-                del results
-                if rows.stop == self.shape[1] or record.is_save_due():
-                    record.save_progress(rows.stop, iterate_arrays(total))
-        assert total is not None
-        return total
+        return self._scan_rows(fused, assignment, record, self.budget.block_rows)[0]
 
-    def _collect_row_outputs(
-        self, fused: FusedPass, assignment: Assignment, block_rows: int
+    def _scan_rows(
+        self, fused: FusedPass, assignment: Assignment, record: CheckpointRecord, block_rows: int
     ) -> tuple[Results, list[Array]]:
         """The merged results, and the output of each row operation for every row, from one pass."""
-        n = self.shape[1]
-        record = self._open_record(fused, assignment)
         total = None
         buffers = []
         with ExitStack() as stack:
@@ -129,16 +115,16 @@ class StreamingSource(PartitionedSource):
                 saved_arrays = iter(record.arrays)
                 total = move_nested(fused.unflatten_results(saved_arrays), self.context)
                 buffers = self._open_buffers(stack, record, list(saved_arrays))
-            block_outputs = self._process_blocks(
-                fused, assignment, record.progress, block_rows, resident_rows=0
-            )
+            block_outputs = self._process_blocks(fused, assignment, record.progress, block_rows)
             for rows, (results, device_outputs) in stack.enter_context(closing(block_outputs)):
-                total = results if total is None else fused.merge_results(total, results)
+                # In place, since the blocks hold no reference to their results.
+                total = results if total is None else fused.merge_results(total, results, in_place=True)
+                del results
                 outputs = [to_host(output) for output in device_outputs]
                 buffers = buffers or self._open_buffers(stack, record, outputs)
                 for buffer, output in zip(buffers, outputs, strict=True):
                     buffer.append_rows(output)
-                if record.path is not None and (rows.stop == n or record.is_save_due()):
+                if record.path is not None and (rows.stop == self.shape[1] or record.is_save_due()):
                     for buffer in buffers:
                         buffer.sync_file()
                     empty_examples = [output[:, :0] for output in outputs]
@@ -149,7 +135,7 @@ class StreamingSource(PartitionedSource):
     def _open_buffers(
         self, stack: ExitStack, record: CheckpointRecord, examples: Sequence[np.ndarray]
     ) -> list[SpillBuffer]:
-        max_bytes = self._half_remaining_bytes // len(examples)
+        max_bytes = self._half_remaining_bytes // max(len(examples), 1)
         return [
             stack.enter_context(
                 SpillBuffer(self.shape[1], example, max_bytes, record.get_output_path(index), record.progress)
@@ -163,9 +149,9 @@ class StreamingSource(PartitionedSource):
         assignment: Assignment,
         first_row: int,
         block_rows: int,
-        resident_rows: int,
     ) -> Generator[tuple[slice, BlockOutput], None, None]:
-        """Each block's rows and output, in order. The blocks within `resident_rows` stay in memory."""
+        """Each block's rows and output, in order."""
+        resident_rows = 0 if fused.row_operations else self._count_resident_rows()
         trim_heap()  # of the sample and the last pass
         if self._label_memo is not None:
             self._label_memo.begin_pass(assignment.centers)

@@ -22,6 +22,13 @@ class SizeLimits:
             lower = upper = lower + widths * ((self.row_count - lower.sum()) / widths.sum())
         return lower * (sample_size / self.row_count), upper * (sample_size / self.row_count)
 
+    def round_to_sample(self, sample_size: int) -> "SizeLimits":
+        """The tightest whole limits that allow the fractional ones."""
+        lower, upper = np.round(self.scale_to_sample(sample_size), 6)
+        return SizeLimits(
+            np.floor(lower).astype(int), np.ceil(upper).astype(int), sample_size, self.is_per_cluster
+        )
+
     def contains_sizes(self, sizes: np.ndarray) -> bool:
         return bool(np.all((self.lower <= sizes) & (sizes <= self.upper)))
 
