@@ -72,7 +72,7 @@ def test_a_run_in_python_keeps_the_labels_only_of_the_fitted_rows(vectors):
         (["-k", 3, "--size-max", 500, "--sample", 100], "cannot be combined with --sample"),
         (["-k", 3, "--size-max", "10%"], "--size-max must be a number of rows"),
         (["-k", 3, "--size-max", 300], "3 clusters hold 900 rows, but there are 1,003"),
-        (["-k", 3, "--balanced", "--no-labels"], "Size limits apply to the labels"),
+        (["-k", 3, "--balanced", "--no-labels"], "labels that --no-labels skips"),
     ],
 )
 def test_unusable_limits_are_rejected(xkmeans, vectors, flags, message):

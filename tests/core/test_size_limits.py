@@ -237,7 +237,7 @@ def test_streaming_without_memory_for_the_candidates_is_rejected(tmp_path):
         ({"size_max": 0}, "size_max must be an integer >= 1"),
         ({"size_max": True}, "size_max must be an integer >= 1"),
         ({"size_max": 50, "metric": "manhattan"}, "'euclidean' or 'cosine'; got 'manhattan'"),
-        ({"size_max": 50, "sample_weight": np.arange(100)}, "cannot be combined with sample_weight"),
+        ({"size_max": 50, "sample_weight": np.arange(100)}, "cannot take sample_weight="),
     ],
 )
 def test_unusable_limits_are_rejected_before_the_fit(options, message):

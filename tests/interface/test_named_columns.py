@@ -133,7 +133,7 @@ def test_ordinary_frames_and_series_are_accepted(rows):
 
 
 def test_series_with_a_missing_vector_names_the_row():
-    with pytest.raises(ValueError, match="no vector of 2 values at row 1"):
+    with pytest.raises(ValueError, match=r"X\[0\] has \(2,\), and X\[1\] has"):
         kmeans(pd.Series([[1.0, 2.0], None]), 1)
 
 

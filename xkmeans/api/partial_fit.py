@@ -50,15 +50,11 @@ def fit_batch(
         raise ValueError(
             f"partial_fit cannot use metric={job.metric.name!r}: medians cannot be merged. Use fit."
         )
-    if state is not None:
-        _, previous_k, dimension = state.centers.shape
-        if previous_k != k:
-            raise ValueError(f"n_clusters has changed from {previous_k} to {k} since the last batch.")
-        if dimension != job.matrix.shape[2]:
-            raise ValueError(
-                f"X has {job.matrix.shape[2]} features, "
-                f"but KMeans is expecting {dimension} features as input."
-            )
+    if state is not None and state.centers.shape[1:] != (job.k, job.matrix.shape[2]):
+        raise ValueError(
+            f"The model's centres have shape {state.centers.shape[1:]}, "
+            f"but n_clusters={job.k} and X has {job.matrix.shape[2]} features."
+        )
     job_result = execute_job(
         replace(job, is_iterative=state is None), _update_state, request, state, batch_count
     )

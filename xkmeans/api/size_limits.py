@@ -14,6 +14,7 @@ from ..runtime.job import Job, plan_budget
 from ..runtime.options import Options, convert_limit
 from ..sources import DataSource
 from ..transport.limits import SizeLimits, make_size_limits
+from ..utils.keywords import format_option
 from ..utils.text import format_bytes
 
 if TYPE_CHECKING:
@@ -33,9 +34,9 @@ def validate_size_limits(job: Job, options: Options) -> SizeLimits | None:
     if not job.metric.additive:
         raise ValueError(f"Size limits need metric='euclidean' or 'cosine'; got {job.metric.name!r}.")
     if job.weights is not None and (job.weights != 1).any():
-        raise ValueError("Size limits count rows, so they cannot be combined with sample_weight (--weight).")
+        raise ValueError(f"Size limits count rows, so they cannot take {format_option('sample_weight')}.")
     if not options.compute_labels:
-        raise ValueError("Size limits apply to the labels, which compute_labels=False (--no-labels) skips.")
+        raise ValueError(f"Size limits need the labels that {format_option('compute_labels', False)} skips.")
     if options.start is not None:
         raise ValueError("Size limits cannot be combined with start, nor with choose_k, which uses it.")
     return _make_job_limits(job, options.size_min, options.size_max, least_size=1)
@@ -53,7 +54,7 @@ def _make_job_limits(
             raise ValueError(
                 f"Size limits on {row_count:,} rows keep {format_bytes(required_bytes)} in memory, and "
                 f"as much again for the blocks. They need {shortfall} more to run {budget.description}. "
-                "Raise --memory (memory_limit in Python)."
+                f"Raise {format_option('memory_limit')}."
             )
     return limits
 

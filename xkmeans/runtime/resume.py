@@ -14,7 +14,7 @@ from ..sources.checkpoint import Checkpoint, compute_digest
 from ..utils.text import parse_bytes
 from .job import Job
 from .options import Options, convert_limit
-from .validation import InputData, as_matrix
+from .validation import InputData, as_matrix, reshape_flat_array
 
 
 @contextmanager
@@ -71,10 +71,10 @@ def _collect_settings(job: Job, options: Options) -> dict[str, object]:
         "init": _describe_centers(options.init),
         "start": _describe_centers(options.start),
         "n_init": options.run_count,
-        "max_iter": int(options.max_iter),
+        "max_iter": options.max_iter,
         "tol": float(options.tol),
         "algorithm": options.algorithm,
-        "compute_labels": bool(options.compute_labels),
+        "compute_labels": options.compute_labels,
         "size_min": convert_limit(options.size_min),
         "size_max": convert_limit(options.size_max),
         "the memory limit": parse_bytes(job.resources.memory_limit),
@@ -88,4 +88,4 @@ def _collect_settings(job: Job, options: Options) -> dict[str, object]:
 def _describe_centers(centers: Array | str | None) -> str | None:
     if centers is None or isinstance(centers, str):
         return centers
-    return f"the centres {compute_digest(as_matrix(centers).to_dense())}"
+    return f"the centres {compute_digest(as_matrix(reshape_flat_array(centers)).to_dense())}"

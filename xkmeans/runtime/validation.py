@@ -114,19 +114,8 @@ def _validate_dask_array(X: Array) -> InputData:
 
 def as_matrix(user_input: object, name: str = "X") -> InputData:
     """Convert any supported input to a dense (b, n, d) array or a CSR matrix, copying only if necessary."""
-    X: Array = user_input
-    if compat.is_dask_array(X):
-        X = to_host(X)
-    elif is_stored(X) and not isinstance(X, np.memmap):
-        X = read_shards(X).load_rows()
-    if compat.is_torch_array(X):
-        X = _unwrap_tensor(X.detach(), name)
-    if isinstance(X, list | tuple):
-        X = _stack_items(X, name)
-    if not (is_sparse(X) or _is_foreign_array(X)):
-        X = _as_host_array(X, name)
-    elif "float8" in str(X.dtype):  # which supports almost no operations
-        X = compat.array_namespace(X).astype(X, compat.array_namespace(X).float32)
+    is_file = is_stored(user_input) and not isinstance(user_input, np.memmap)
+    X = _as_array(read_shards(user_input).load_rows() if is_file else user_input, name)
     _check_shape(tuple(X.shape), name)
     if X.dtype.kind == "c" if isinstance(X.dtype, np.dtype) else "complex" in str(X.dtype):
         raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
@@ -144,6 +133,22 @@ def as_matrix(user_input: object, name: str = "X") -> InputData:
         copied = True
     batched = X.ndim == 3
     return InputData(X if batched else _add_batch_axis(X), batched, copied, context)
+
+
+def _as_array(X: Array, name: str) -> Array:
+    """`X` as a sparse matrix, or as a dense array of its own library, or else of NumPy."""
+    if compat.is_torch_array(X):
+        X = _unwrap_tensor(X, name)
+    if isinstance(X, list | tuple):
+        X = _stack_items(X, name)
+    if compat.is_dask_array(X):
+        X = X.compute()
+    if compat.is_array_api_obj(X) and "float8" in str(X.dtype):  # it supports almost no operations
+        xp = compat.array_namespace(X)
+        X = xp.astype(X, xp.float32)
+    if compat.is_torch_array(X):
+        return X.detach()
+    return X if is_sparse(X) or _is_foreign_array(X) else _as_host_array(X, name)
 
 
 def _add_batch_axis(X: Array) -> Array:
@@ -203,30 +208,23 @@ def _as_host_array(X: Array, name: str) -> np.ndarray:
         remedy = f" Pass its .{attributes[0]} attribute." if attributes else ""
         raise ValueError(f"{name} must be an array of numbers; got {type(X).__name__}.{remedy}")
     if array.dtype == object and array.ndim == 1 and len(array) and np.ndim(array[0]) == 1:
-        array = _stack_vectors(array, name)
-    if "float8" in array.dtype.name:
-        array = array.astype(np.float32)
+        array = _stack_items(array.tolist(), name)  # such as a Series of embeddings
     if array.dtype.kind not in "cO" and not is_real_dtype(array.dtype):
         raise ValueError(f"{name} must hold numbers; got dtype {array.dtype}.")
     if array.dtype.kind == "O" or (array.dtype.kind == "f" and array.dtype.itemsize > 8):
         array = array.astype(np.float64)
-    return np.asarray(
-        array, array.dtype if array.dtype.isnative else array.dtype.newbyteorder("="), order="C"
-    )
+    native_dtype = array.dtype if array.dtype.isnative else array.dtype.newbyteorder("=")
+    return np.asarray(array, native_dtype, order="C")
 
 
 def _stack_items(items: Sequence[Array], name: str) -> Array:
     """An array from a list of rows or of matrices. Arrays of one library and device stay there."""
-    try:
-        if not (items and _is_foreign_array(items[0])):
-            return np.asarray(items)
-        items = [item.detach() if compat.is_torch_array(item) else item for item in items]
-        kinds = {
-            (type(item), getattr(item, "shape", None), str(getattr(item, "device", ""))) for item in items
-        }
-        if len(kinds) == 1 and not compat.is_dask_array(items[0]):
-            return compat.array_namespace(items[0]).stack(items)
+    if items and _is_foreign_array(items[0]):
+        kinds = {(type(item), np.shape(item), str(getattr(item, "device", ""))) for item in items}
+        if len(kinds) == 1:
+            return compat.array_namespace(items[0]).stack(list(items))
         items = [to_host(item) if _is_foreign_array(item) else item for item in items]
+    try:
         return np.asarray(items)
     except ValueError as error:
         shapes = [np.asarray(item, dtype=object).shape for item in items]
@@ -241,15 +239,6 @@ def _stack_items(items: Sequence[Array], name: str) -> Array:
 
 def _is_foreign_array(value: object) -> bool:
     return compat.is_array_api_obj(value) and not isinstance(value, np.ndarray | np.generic)
-
-
-def _stack_vectors(vectors: np.ndarray, name: str) -> np.ndarray:
-    """A matrix from an object array of vectors, such as a Series of embeddings."""
-    dimension = len(vectors[0])
-    for row, vector in enumerate(vectors):
-        if np.shape(vector) != (dimension,):
-            raise ValueError(f"{name} has no vector of {dimension} values at row {row}; got {vector!r:.60}.")
-    return np.stack(vectors.tolist())
 
 
 def _check_shape(shape: tuple[int, ...], name: str) -> None:
@@ -291,12 +280,7 @@ def as_weights(sample_weight: ArrayLike | None, matrix: InputData) -> np.ndarray
     if sample_weight is None:
         return None
     batch_size, row_count, _ = matrix.shape
-    values: Array = sample_weight
-    if compat.is_torch_array(values):
-        values = _unwrap_tensor(values, "sample_weight")
-    if isinstance(values, list | tuple):
-        values = _stack_items(values, "sample_weight")
-    values = to_host(values) if compat.is_array_api_obj(values) else np.asarray(values)
+    values = to_host(_as_array(sample_weight, "sample_weight"))
     is_per_batch_item = matrix.batched and values.shape == (batch_size, row_count)
     if values.shape not in ((), (row_count,)) and not is_per_batch_item:
         raise ValueError(f"sample_weight has shape {values.shape}, but X has {row_count} rows.")

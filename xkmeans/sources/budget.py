@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ..arrays import Array, count_bytes
 from ..kernels.statistics import SCALAR_COLUMN_COUNT
+from ..utils.keywords import format_option
 from ..utils.system import get_free_memory
 from ..utils.text import format_bytes
 
@@ -52,7 +53,7 @@ class MemoryBudget:
         if missing_bytes > 0:
             raise MemoryError(
                 f"This job needs {format_bytes(missing_bytes)} more than it has {self.description}. "
-                "Give a limit with --memory (memory_limit in Python), and it will use smaller blocks and a "
+                f"Give a limit with {format_option('memory_limit')}, and it will use smaller blocks and a "
                 "smaller sample."
             )
 

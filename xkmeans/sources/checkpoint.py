@@ -21,6 +21,7 @@ import numpy as np
 from ..arrays import Array, to_host
 from ..arrays.nested import iterate_arrays
 from ..utils.atomic import replace_atomically
+from ..utils.keywords import format_option
 
 SAVE_INTERVAL_SECONDS = 30.0  # within a pass; the end of a pass is always saved
 
@@ -87,7 +88,8 @@ class Checkpoint:
             pass
         except ValueError as error:
             if resume:
-                raise ValueError(f"{manifest_path} is damaged ({error}). Run without --resume.") from error
+                advice = f"Run without {format_option('resume', True)}."
+                raise ValueError(f"{manifest_path} is damaged ({error}). {advice}") from error
 
     @property
     def seed(self) -> int | None:
@@ -104,7 +106,7 @@ class Checkpoint:
             if self.resume:
                 raise ValueError(
                     f"Cannot resume from {self.directory}: {difference}. "
-                    "Use the settings and the data of the first run, or run without --resume."
+                    f"Use the settings and the data of the first run, or omit {format_option('resume', True)}."
                 )
         self.remove_files()
         self.directory.mkdir(parents=True, exist_ok=True)
