@@ -40,7 +40,7 @@ TENSOR_CONVERSIONS = {
 def test_tensors_of_any_layout_give_tensors(torch, name):
     rows = TENSOR_CONVERSIONS[name](torch, torch.tensor(X))
     result = kmeans(rows, 4, init=X[:4])
-    for labels in (result.labels, result.predict(rows)):
+    for labels in (result.labels, result.predict(rows), KMeans(4, init=X[:4]).fit(rows).predict(rows)):
         assert isinstance(labels, torch.Tensor)
         np.testing.assert_array_equal(labels, EXPECTED.labels)
 

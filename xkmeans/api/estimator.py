@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Self
 
 import numpy as np
+from array_api_compat import is_torch_array
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
@@ -22,7 +23,7 @@ from ..io.shards import is_stored
 from ..runtime.executor import execute_job
 from ..runtime.frames import is_frame
 from ..runtime.options import Init, Resources, Seed
-from ..runtime.validation import as_matrix, reshape_flat_array
+from ..runtime.validation import as_matrix, get_ndim, reshape_flat_array
 from ..utils.keywords import suggest_keywords
 from .fit import build_clustering, open_fit, prepare_fit, solve_request
 from .model_input import align_columns, get_feature_names
@@ -246,7 +247,7 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if self.n_features_in_ == 1 and reshape_flat_array(X) is not X:
             as_matrix(X)  # raises the error for a flat array, as scikit-learn does
         if X is not None and result.preparation is None and not is_stored(X):
-            shape: tuple[int, ...] = getattr(X, "shape", ())
+            shape: tuple[int, ...] = () if is_torch_array(X) else getattr(X, "shape", ())
             has_other_dimension = len(shape) == 2 and shape[1] != self.n_features_in_
             has_other_names = (
                 hasattr(self, "feature_names_in_") and get_feature_names(X) != result.feature_names
@@ -261,5 +262,5 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
 
 
 def _reject_batch(X: object) -> None:
-    if len(shape := getattr(X, "shape", ())) == 3:
-        raise ValueError(f"KMeans takes one 2-D matrix; got shape {tuple(shape)}. kmeans() takes a batch.")
+    if get_ndim(X) == 3:
+        raise ValueError("KMeans takes one 2-D matrix, and X is 3-D. kmeans() takes a batch.")

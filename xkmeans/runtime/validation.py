@@ -76,10 +76,15 @@ def is_prepared(X: object) -> TypeGuard[PreparedRows]:
     return (preparation is None or hasattr(preparation, "kind")) and hasattr(X, "matrix") and not is_frame(X)
 
 
+def get_ndim(X: Array) -> int:
+    """The number of axes, or 0 if `X` has no shape. A nested tensor raises if asked for its shape."""
+    return X.ndim if compat.is_torch_array(X) else len(getattr(X, "shape", ()))
+
+
 def reshape_flat_array(X: Array) -> Array:
     """A flat array, series or list of numbers (n,) as one column (n, 1). Other input is unchanged."""
     is_list = isinstance(X, list | tuple | range) and len(X) > 0 and isinstance(X[0], Number)
-    if not (is_list or len(getattr(X, "shape", ())) == 1) or is_sparse(X):
+    if not (is_list or get_ndim(X) == 1) or is_sparse(X):
         return X
     values = X if compat.is_array_api_obj(X) else np.asarray(X)
     holds_other_items = isinstance(values, np.ndarray) and values.dtype.kind in "OSU"  # vectors or paths

@@ -106,7 +106,7 @@ class Checkpoint:
             if self.resume:
                 raise ValueError(
                     f"Cannot resume from {self.directory}: {difference}. "
-                    f"Use the settings and the data of the first run, or omit {format_option('resume', True)}."
+                    f"Use the settings and data of the first run, or omit {format_option('resume', True)}."
                 )
         self.remove_files()
         self.directory.mkdir(parents=True, exist_ok=True)
