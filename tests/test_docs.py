@@ -24,7 +24,8 @@ def find_python_blocks(page):
 
 def find_commands(page):
     """Return the arguments of each xkmeans command whose input is in examples/."""
-    return re.findall(r"xkmeans (\w+ (?:run\S* )?examples/[^`\n#]*)", page.read_text(encoding="utf-8"))
+    pattern = r"xkmeans ((?:\w+ (?:run\S* )?examples/|name run/ )[^`\n#]*)"
+    return re.findall(pattern, page.read_text(encoding="utf-8"))
 
 
 def find_links(page):

@@ -1,5 +1,6 @@
 """The names, original units and values of the features, as users know them."""
 
+import re
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 # Numbers are float64 arrays, so that arrays need no pandas. Levels are `category` series.
 ColumnValues: TypeAlias = dict[str, "np.ndarray | pd.Series"]
 
+RECENCY_COLUMN = re.compile(r"recency([ _-]?\(?(in[ _-])?(days|weeks|months)\)?)?", re.IGNORECASE)
 _MAX_POSITIONAL_NAME = 999  # a larger number is a real column name, such as a year
 
 

@@ -1,11 +1,16 @@
 """Describe the clusters of a table: a one-line description, medians, level shares and typical rows."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from ..utils.keywords import suggest_keywords
+from ..utils.notebook import format_html_table
 from ..utils.text import format_count, format_list
 from .column_statistics import (
     ColumnStatistics,
@@ -13,7 +18,7 @@ from .column_statistics import (
     compute_column_statistics,
 )
 from .distinctive import find_central_rows
-from .features import get_clustered_columns, get_column_values
+from .features import format_number, format_percentage, get_clustered_columns, get_column_values
 from .inputs import (
     Assignment,
     Model,
@@ -23,31 +28,92 @@ from .inputs import (
 )
 from .outliers import count_cluster_rows, find_outlier_clusters
 from .sampling import limit_sample_rows, sample_stratified_rows
+from .totals import compute_totals, read_summed_columns
 from .traits import format_descriptions, select_traits
 
 _MAX_SAMPLE_ROWS = 50_000  # a sampled median is then within about one percentile of the exact one
 _MIN_CLUSTER_ROWS = 200
 _MAX_REPORTED_COLUMNS = 40
 _MAX_REPORTED_LEVELS = 12
+_MAX_DISPLAYED_COLUMNS = 6
 _TYPICAL_ROW_COUNT = 5
 
 
 @dataclass(frozen=True)
 class Segment:
-    """One cluster, or all rows if `cluster` is None. Shares and medians are weighted, and `size` is not."""
+    """One cluster of a table, or all its rows.
+
+    Attributes
+    ----------
+    cluster : int or None
+        The cluster's number, or None for all rows.
+    size : int
+        The number of rows.
+    share : float
+        The weighted share of all rows.
+    description : str
+        Up to five traits, such as "high spend, 80% phone".
+    medians : dict
+        The weighted median of each numeric column, in original units. None where the cluster has no
+        value.
+    level_shares : dict
+        For each category, flag or code, the weighted share of each frequent level.
+    typical_rows : list of int
+        Indices into the feature matrix, nearest the centre first.
+    sums : dict
+        For each summed column, the weighted "total" and its "share" of the overall total.
+    name : str or None
+        The cluster's name in the model.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, read_table
+    >>> table = read_table({"spend": [10, 11, 13, 16, 450, 500]})
+    >>> summary = analysis.describe_segments(table, kmeans(table, 2, random_state=0), sums="spend")
+    >>> summary.segments[1].sums
+    {'spend': {'total': 950.0, 'share': 0.95}}
+    """
 
     cluster: int | None
     size: int
     share: float
     description: str
-    medians: dict[str, float | None]
-    level_shares: dict[str, dict[str, float]]
-    typical_rows: list[int]
+    medians: dict[str, float | None] = field(repr=False)
+    level_shares: dict[str, dict[str, float]] = field(repr=False)
+    typical_rows: list[int] = field(repr=False)
+    sums: dict[str, dict[str, float | None]] = field(repr=False)
+    name: str | None = None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class SegmentSummary:
-    """The segments in cluster order, and the same statistics for all rows."""
+    """The result of `describe_segments`. In a notebook it is shown as a table.
+
+    Attributes
+    ----------
+    segments : list of Segment
+        The clusters, in order.
+    overall : Segment
+        The same statistics for all rows.
+    columns : list of str
+        The reported columns: the clustered ones, then the others, each by how much they differ.
+    outlier_clusters : list of int
+        The far clusters of fewer than five rows.
+    notes : list of str
+        A sentence on any outliers, and on the few rows that hold much of a total.
+    sample_size : int
+        The number of rows behind the traits, medians and level shares.
+    statistics, clustered_columns, log_columns : list
+        The quantiles, shares and scales that `plots.draw_distributions` draws.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, read_table
+    >>> table = read_table({"spend": [10, 11, 13, 16, 450, 500]})
+    >>> summary = analysis.describe_segments(table, kmeans(table, 2, random_state=0), sums="spend")
+    >>> summary
+    <SegmentSummary: 2 segments of 6 rows>
+    """
 
     segments: list[Segment]
     overall: Segment
@@ -55,9 +121,28 @@ class SegmentSummary:
     outlier_clusters: list[int]
     notes: list[str]
     sample_size: int
-    statistics: list[ColumnStatistics] = field(repr=False, compare=False)
-    clustered_columns: list[str] = field(repr=False)
-    log_columns: list[str] = field(repr=False)
+    statistics: list[ColumnStatistics] = field(compare=False)
+    clustered_columns: list[str]
+    log_columns: list[str]
+
+    def __repr__(self) -> str:
+        return (
+            f"<SegmentSummary: {format_count(len(self.segments), 'segment')} of {self.overall.size:,} rows>"
+        )
+
+    def _repr_html_(self) -> str:
+        columns = [name for name in self.columns if name in self.overall.medians][:_MAX_DISPLAYED_COLUMNS]
+        headers = ["Cluster", "Size", "Share", "Description", *(f"Median {name}" for name in columns)]
+        headers += [f"Share of {name}" for name in self.overall.sums]
+        rows = []
+        for segment in [*self.segments, self.overall]:
+            title = "" if segment.cluster is None else f"{segment.cluster} {segment.name or ''}"
+            medians = [segment.medians[name] for name in columns]
+            shares = [sums["share"] for sums in segment.sums.values()]
+            cells = [title, f"{segment.size:,}", format_percentage(segment.share), segment.description]
+            cells += ["" if median is None else format_number(median) for median in medians]
+            rows.append(cells + ["" if share is None else format_percentage(share) for share in shares])
+        return format_html_table(" ".join(self.notes), headers, rows, len(rows))
 
     def to_json(self) -> dict[str, Any]:
         """Return the attributes as JSON values."""
@@ -71,18 +156,48 @@ class SegmentSummary:
         }
 
 
+@suggest_keywords
 def describe_segments(
     data: object,
     model: Model,
     *,
+    sums: str | Sequence[str] | None = None,
     sample_weight: ArrayLike | None = None,
     assignment: Assignment | None = None,
     sizes: ArrayLike | None = None,
 ) -> SegmentSummary:
     """Describe each cluster by the columns of `data`, including those of a table that were not clustered.
 
-    `assignment` is the result of `model.nearest(data)`, if it is already known.
+    Parameters
+    ----------
+    data : array, data frame or Table
+        The rows.
+    model : Clustering or KMeans
+        The fitted model.
+    sums : str or sequence of str, default=None
+        The columns to total in each cluster, whether or not they are features. None totals the features
+        whose logarithm the model takes.
+    sample_weight : array (n,), default=None
+        The weight of each row. None uses a table's weight column, or else 1.
+    assignment : pair of arrays, default=None
+        The result of `model.nearest(data)`, if it is already known.
+    sizes : array (k,), default=None
+        If `data` is a sample, the row count of each cluster in all the data.
+
+    Returns
+    -------
+    SegmentSummary
+        A description, medians, level shares, totals and typical rows for each cluster.
+
+    Examples
+    --------
+    >>> from xkmeans import analysis, kmeans, read_table
+    >>> table = read_table({"spend": [10, 11, 13, 16, 450, 500]})
+    >>> summary = analysis.describe_segments(table, kmeans(table, 2, random_state=0), sums="spend")
+    >>> [segment.description for segment in summary.segments]
+    ['low spend', 'high spend']
     """
+    source = data
     data, model, matrix, weights = prepare_inputs(data, model, sample_weight)
     labels, distances = select_clustered_rows(assignment or compute_assignment(matrix, model))
     if len(labels) != matrix.shape[0]:
@@ -102,15 +217,10 @@ def describe_segments(
     sizes = np.bincount(labels, minlength=k) if sizes is None else row_counts
     cluster_weights = np.bincount(labels, weights, k)
     shares = cluster_weights / cluster_weights.sum()
-    statistics.sort(key=lambda column: -_compute_mean_effect(column, shares))
-    # Every column that a description names is reported, whatever its rank.
     named_columns = {trait.column for cluster_traits in traits for trait in cluster_traits}
-    statistics = [
-        column
-        for rank, column in enumerate(statistics)
-        if rank < _MAX_REPORTED_COLUMNS or column.name in named_columns
-    ]
+    statistics = _select_reported_columns(statistics, shares, named_columns)
     statistics.sort(key=lambda column: column.name not in clustered_columns)
+    totals = compute_totals(read_summed_columns(source, data, model, sums), data, labels, weights, k)
     descriptions = format_descriptions(traits)
     for cluster in outlier_clusters:
         descriptions[cluster] = f"outliers: {descriptions[cluster]}" if traits[cluster] else "outliers"
@@ -124,11 +234,20 @@ def describe_segments(
             medians=_get_medians(statistics, cluster),
             level_shares=_get_level_shares(statistics, cluster),
             typical_rows=typical_rows[cluster].tolist(),
+            sums=totals.sums[cluster],
+            name=model.names.get(cluster),
         )
         for cluster in range(k)
     ]
     overall = Segment(
-        None, len(labels), 1.0, "all rows", _get_medians(statistics, k), _get_level_shares(statistics, k), []
+        None,
+        len(labels),
+        1.0,
+        "all rows",
+        _get_medians(statistics, k),
+        _get_level_shares(statistics, k),
+        [],
+        totals.sums[k],
     )
     columns = [column.name for column in statistics]
     return SegmentSummary(
@@ -136,7 +255,7 @@ def describe_segments(
         overall=overall,
         columns=columns,
         outlier_clusters=outlier_clusters,
-        notes=_format_outlier_notes(outlier_clusters, sizes),
+        notes=_format_outlier_notes(outlier_clusters, sizes) + totals.notes,
         sample_size=len(sample.indices),
         statistics=statistics,
         clustered_columns=[name for name in columns if name in clustered_columns],
@@ -144,9 +263,18 @@ def describe_segments(
     )
 
 
-def _compute_mean_effect(column: ColumnStatistics, cluster_shares: np.ndarray) -> float:
-    effects = np.abs(column.effect_sizes).reshape(len(cluster_shares), -1)
-    return float(cluster_shares @ effects.max(axis=1))
+def _select_reported_columns(
+    statistics: list[ColumnStatistics], cluster_shares: np.ndarray, named_columns: set[str]
+) -> list[ColumnStatistics]:
+    """Return the columns that differ most between the clusters, in that order, and all `named_columns`."""
+
+    def compute_mean_effect(column: ColumnStatistics) -> float:
+        return float(
+            cluster_shares @ np.abs(column.effect_sizes).reshape(len(cluster_shares), -1).max(axis=1)
+        )
+
+    ranked = enumerate(sorted(statistics, key=compute_mean_effect, reverse=True))
+    return [column for rank, column in ranked if rank < _MAX_REPORTED_COLUMNS or column.name in named_columns]
 
 
 def _get_medians(statistics: list[ColumnStatistics], index: int) -> dict[str, float | None]:

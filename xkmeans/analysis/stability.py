@@ -26,6 +26,7 @@ _SAMPLE_ROWS_PER_CLUSTER = 60
 _MIN_CLUSTER_ROWS = 15  # so that a resample practically never omits a small cluster of large data
 _MAX_STANDARD_ERROR = 0.04
 _RESAMPLE_COUNT_RANGE = (12, 150)
+_MAX_BATCHED_VALUES = 2**16
 _MAX_DISTANCE_TERMS = 2**25  # resamples × stored values × k; bounds the time to a few seconds
 
 
@@ -114,16 +115,22 @@ def _generate_jaccard_indices(
         "n_threads": model.resources.n_threads,
     }
     rng = create_generator()
+    # Small dense resamples are fitted as a batch, which shares the overhead of each iteration.
+    is_batched = not is_sparse(points) and points.size <= _MAX_BATCHED_VALUES
+    batch_shape = _RESAMPLE_COUNT_RANGE[:1] if is_batched else ()
+    batch = np.broadcast_to(points, batch_shape + points.shape) if is_batched else points
     for seed in count():
-        rows = rng.integers(row_count, size=row_count)
+        options["random_state"] = seed
         if model.has_size_limits:  # limits count rows, not weights, so the drawn rows are repeated
+            rows = rng.integers(row_count, size=row_count)
             limits = _scale_size_limits(model, row_count, matrix.shape[0])
-            refit = fit_without_warning(points[rows], k, None, options | limits | {"random_state": seed})
+            refit = fit_without_warning(points[rows], k, None, options | limits)
             yield _compute_best_jaccard(labels[rows], refit.labels, np.ones(row_count), k)
         else:
-            draw_weights = np.bincount(rows, minlength=row_count) * weights
-            refit = fit_without_warning(points, k, draw_weights, options | {"random_state": seed})
-            yield _compute_best_jaccard(labels, refit.labels, weights, k)
+            draw_counts = rng.multinomial(row_count, np.full(row_count, 1 / row_count), batch_shape)
+            refit = fit_without_warning(batch, k, draw_counts * weights, options)
+            for refitted_labels in np.atleast_2d(refit.labels):
+                yield _compute_best_jaccard(labels, refitted_labels, weights, k)
 
 
 def _scale_size_limits(model: Clustering, sample_size: int, row_count: int) -> dict[str, Any]:

@@ -14,7 +14,9 @@ from ..api.result import Clustering
 from ..core.callback import Step
 from ..runtime.options import Seed
 from ..utils.keywords import suggest_keywords
+from ..utils.notebook import format_html_table
 from ..utils.progress import show_progress_bar
+from .features import format_number
 from .recommendation import INITIAL_MAX_K, find_best_k, find_elbow, find_peaks, recommend_k
 from .sweep_state import SweepState
 
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 SCORE_NAMES = ("inertia", "silhouette", "calinski_harabasz", "davies_bouldin", "bic")
+_DISPLAYED_KS_BELOW_BEST = 10  # so that the table in a notebook includes a large best k
 _MAX_K_COUNT = 1000  # a longer range is almost certainly a mistake, and would run for hours
 _MAX_AUTO_K = 320  # four doublings; the silhouette sample then has under 10 rows per cluster
 _MIN_ROWS_PER_CLUSTER = 3  # on average; with fewer, noise also has a high silhouette
@@ -73,6 +76,17 @@ class Sweep:
     clear: bool
     reason: str = field(repr=False)
     model: Clustering = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        indices = np.flatnonzero(self.ks >= self.best - _DISPLAYED_KS_BELOW_BEST)
+        marks = dict.fromkeys(self.alternatives, "also good") | {self.best: "best"}
+        rows = []
+        for index, k in zip(indices, self.ks[indices].tolist(), strict=True):
+            scores = [getattr(self, name)[index] for name in SCORE_NAMES]
+            rows.append(
+                [k, *("" if np.isnan(score) else format_number(score) for score in scores), marks.get(k, "")]
+            )
+        return format_html_table(self.reason, ["k", *SCORE_NAMES, ""], rows, len(rows))
 
     def to_json(self) -> dict[str, Any]:
         """Return the sweep as JSON values.

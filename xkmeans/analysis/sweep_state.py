@@ -61,6 +61,7 @@ class SweepState:
             "preparation": get_preparation(data),
             "feature_names": get_feature_names(data),
             "input_paths": get_input_paths(data),
+            "weight_column": getattr(data, "weight_column", None),
         }
         self._metric = options["metric"] or getattr(get_preparation(data), "metric", "euclidean")
         self._fit_options = options | {"metric": self._metric}

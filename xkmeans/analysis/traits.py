@@ -1,6 +1,5 @@
 """One-line descriptions of clusters, such as "high spend, recent, 80% phone"."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -8,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .column_statistics import MEDIAN_INDEX, CategoricalStatistics, ColumnStatistics, NumericStatistics
-from .features import format_column_name, format_number, format_percentage
+from .features import RECENCY_COLUMN, format_column_name, format_number, format_percentage
 
 _MAX_TRAITS = 5  # about one terminal line
 _RESERVED_UNCLUSTERED_TRAITS = 2  # clustered columns always have larger effects, and would displace them
@@ -21,7 +20,6 @@ _SHARE_DECIMALS = 9  # further decimals of a share are rounding error
 _CHANCE_PROBABILITY = 0.01  # upper bound on that of any spurious trait among the unclustered columns
 _MIN_STANDALONE_LEVEL_LENGTH = 3  # a shorter level, such as "S", needs its column name
 _GENERIC_LEVELS = {"yes", "true", "false", "other", "none", "unknown", "low", "medium", "high"}
-_RECENCY_COLUMN = re.compile(r"recency([ _-]?\(?(in[ _-])?(days|weeks|months)\)?)?", re.IGNORECASE)
 _RECENCY_TEXTS = {
     "very low": "very recent",
     "low": "recent",
@@ -120,7 +118,7 @@ def _find_numeric_traits(column: NumericStatistics, min_z_score: float) -> dict[
             traits[cluster] = Trait(
                 column.name, text, format_number(column.medians[cluster]), strengths[cluster]
             )
-    if bins is not None and "=0" in bins.levels and not _RECENCY_COLUMN.fullmatch(column.name):
+    if bins is not None and "=0" in bins.levels and not RECENCY_COLUMN.fullmatch(column.name):
         zero_shares = bins.shares[:, bins.levels.index("=0")]
         is_all_zero = (zero_shares[:-1] == 1) & (zero_shares[-1] < 1)
         for cluster in np.flatnonzero(is_all_zero & is_significant).tolist():
@@ -152,7 +150,7 @@ def _find_degrees(
 
 
 def _format_degree(column: NumericStatistics, cluster: int, degree: str) -> str:
-    if _RECENCY_COLUMN.fullmatch(column.name):  # "low recency" would read as its opposite
+    if RECENCY_COLUMN.fullmatch(column.name):  # "low recency" would read as its opposite
         return _RECENCY_TEXTS[degree]
     name = format_column_name(column.name)
     if column.quantiles[-1, -1] <= 0 and column.medians[cluster] < 0:

@@ -193,6 +193,7 @@ def prepare_fit(
         "preparation": preparation,
         "feature_names": get_feature_names(X),
         "input_paths": get_input_paths(X),
+        "weight_column": getattr(X, "weight_column", None) if is_prepared(X) else None,
     }
     return FitRequest(job, options, input_fields, usable, validate_size_limits(job, options))
 

@@ -23,6 +23,7 @@ from ..arrays import to_host
 from ..io.paths import PathLike, check_no_input_overwrite
 from ..metrics import METRICS
 from ..utils.atomic import replace_atomically
+from .refit import validate_names
 from .result import Clustering
 
 FORMAT_VERSION = 3
@@ -69,6 +70,8 @@ def write_model(model: Clustering, path: PathLike, quantizer: dict[str, Any] | N
     header["feature_names"] = model.feature_names
     header |= {name: getattr(model, name) for name in _LIMIT_FIELDS}
     header["row_digests"] = model.row_digests
+    header["names"] = list(model.names.items())
+    header["weight_column"] = model.weight_column
     header["drift_baseline"] = model.drift_baseline
     header["preparation"] = None
     if model.preparation is not None:
@@ -158,6 +161,8 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any], file_size: int
         fields["feature_names"] = tuple(map(str, feature_names))
     if (row_digests := header.get("row_digests")) is not None:
         fields["row_digests"] = tuple(map(str, row_digests))
+    fields["names"] = validate_names(dict(header.get("names", ())), centers.shape[-2])
+    fields["weight_column"] = header.get("weight_column")
     fields["drift_baseline"] = header.get("drift_baseline")
     if (preparation := header["preparation"]) is not None:
         module_name, class_name = _PREPROCESSOR_CLASSES[preparation["kind"]]

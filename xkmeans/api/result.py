@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -34,8 +35,10 @@ from ..runtime.validation import (
 from ..sources import DataSource
 from ..utils.caching import cached_property
 from ..utils.keywords import suggest_keywords
-from ..utils.text import parse_bytes
+from ..utils.notebook import MAX_DISPLAYED_ROWS, format_html_table
+from ..utils.text import format_count, parse_bytes
 from .model_input import expand_rows, get_feature_names, match_input, select_usable_weights, takes_raw_numbers
+from .refit import refit_model, validate_names
 from .size_limits import AssignRows, select_assignment
 
 if TYPE_CHECKING:
@@ -44,9 +47,10 @@ if TYPE_CHECKING:
 
 # Up to this many rows, building a job takes longer than labelling the rows.
 _SMALL_PREDICT_MAX_ROWS = 16
+_MAX_DISPLAYED_COLUMNS = 10
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Clustering:
     """The result of a fit, and the model for new rows.
 
@@ -70,6 +74,10 @@ class Clustering:
         What ran, and why.
     weights : array (k,)
         The total weight of each cluster's rows.
+    names : dict
+        The name of each cluster number that `with_names` has named.
+    weight_column : str or None
+        The table's column of weights, which `refit` uses again.
     size_min, size_max : int, list of int or None
         The size limits that `labels` meet.
     feature_names : tuple of str or None
@@ -94,7 +102,7 @@ class Clustering:
     """
 
     centers: Array
-    labels: Array = field(repr=False)
+    labels: Array
     inertia: float | Array
     n_iter: int | Array
     converged: bool | Array
@@ -102,15 +110,17 @@ class Clustering:
     kernels: str
     notes: tuple[str, ...] = ()
     metric: str = "euclidean"
-    preparation: Preprocessor | None = field(default=None, repr=False)
-    resources: Resources = field(default=Resources(), repr=False)
-    weights: Array = field(default=None, repr=False)
-    feature_names: tuple[str, ...] | None = field(default=None, repr=False)
-    input_paths: tuple[Path, ...] = field(default=(), repr=False)
-    size_min: int | list[int] | None = field(default=None, repr=False)
-    size_max: int | list[int] | None = field(default=None, repr=False)
-    row_digests: tuple[str, ...] | None = field(default=None, repr=False)
-    drift_baseline: DriftBaseline | None = field(default=None, repr=False)
+    preparation: Preprocessor | None = None
+    resources: Resources = field(default=Resources())
+    weights: Array = None
+    feature_names: tuple[str, ...] | None = None
+    input_paths: tuple[Path, ...] = ()
+    size_min: int | list[int] | None = None
+    size_max: int | list[int] | None = None
+    row_digests: tuple[str, ...] | None = None
+    drift_baseline: DriftBaseline | None = None
+    names: dict[int, str] = field(default_factory=dict)
+    weight_column: str | None = None
 
     @classmethod
     @suggest_keywords
@@ -405,6 +415,97 @@ class Clustering:
         rows = take_rows(context, xp.concat([nan_rows, centers], axis=1), indices + 1)
         return xp.reshape(rows, (*shape, dimension))
 
+    def with_names(self, names: Mapping[int, str]) -> Self:
+        """Give names to clusters. They are saved with the model, and appear in its reports and labels files.
+
+        Parameters
+        ----------
+        names : mapping from int to str
+            The name of each cluster number. Other clusters keep any name that they have.
+
+        Returns
+        -------
+        Clustering
+            A copy of the model. An unknown number or a repeated name raises ValueError.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> Clustering.from_centers([[0], [10]]).with_names({1: "VIP"}).names
+        {1: 'VIP'}
+        """
+        if self.centers.ndim != 2:
+            raise ValueError("This model is a batch. Name the clusters of one problem, model[i].")
+        return replace(self, names=validate_names({**self.names, **names}, self.centers.shape[0]))
+
+    @suggest_keywords
+    def refit(
+        self,
+        data: object,
+        *,
+        sample_weight: ArrayLike | None = None,
+        size_min: ArrayLike | None = None,
+        size_max: ArrayLike | None = None,
+        max_iter: int = 300,
+        tol: float = 1e-4,
+    ) -> Clustering:
+        """Fit new rows from these centres, with the same columns, preprocessing, cluster numbers and names.
+
+        Parameters
+        ----------
+        data : array (n, d) or (b, n, d), data frame, sparse matrix or path
+            The rows, in any form that `predict` takes.
+        sample_weight : array (n,) or (b, n), default=None
+            The weight of each row. None uses the table's `weight_column`, if the fit had one.
+        size_min, size_max : int or array (k,), default=None
+            Limits for the new rows. Those of this model counted other rows, and do not apply.
+        max_iter : int, default=300
+            As for `kmeans`.
+        tol : float, default=1e-4
+            As for `kmeans`.
+
+        Returns
+        -------
+        Clustering
+            The new model. This one is unchanged.
+
+        Examples
+        --------
+        >>> from xkmeans import Clustering
+        >>> model = Clustering.from_centers([[0], [10]]).with_names({1: "VIP"})
+        >>> refitted = model.refit([[1], [11], [13]])
+        >>> refitted.centers.tolist(), refitted.names
+        ([[1.0], [12.0]], {1: 'VIP'})
+        """
+        options = {"size_min": size_min, "size_max": size_max, "max_iter": max_iter, "tol": tol}
+        return refit_model(self, data, sample_weight, options)
+
+    def __repr__(self) -> str:
+        *batch_shape, k, dimension = self.centers.shape
+        parts = [format_count(k, "cluster"), format_count(dimension, "dimension"), self.metric]
+        if batch_shape:
+            parts.insert(0, f"a batch of {batch_shape[0]:,}")
+        elif self.inertia is not None:
+            parts.append(f"inertia {self.inertia:.6g}")
+        return f"<Clustering: {', '.join(parts)}>"
+
+    def _repr_html_(self) -> str | None:
+        """Return a table of the first centres, in original units. A batch has only its `repr`."""
+        if self.centers.ndim != 2:
+            return None
+        k, dimension = self.centers.shape
+        centers = to_host(self.centers[: min(k, MAX_DISPLAYED_ROWS), :])
+        centers = getattr(self.preparation, "inverse_transform", np.asarray)(centers)
+        names = getattr(self.preparation, "columns", None) or self.feature_names or range(dimension)
+        names = names if len(names) <= _MAX_DISPLAYED_COLUMNS else ()
+        weights = None if self.weights is None else to_host(self.weights)
+        rows = []
+        for cluster, center in enumerate(centers):
+            size = "" if weights is None else f"{weights[cluster]:,.10g}"
+            values = [f"{value:,.5g}" for value in center[: len(names)]]
+            rows.append([f"{cluster} {self.names.get(cluster, '')}", size, *values])
+        return format_html_table(repr(self).strip("<>"), ["Cluster", "Size", *map(str, names)], rows, k)
+
     def __getitem__(self, index: int) -> Self:
         """The model of one problem of a batch."""
         if self.centers.ndim != 3:
@@ -476,8 +577,9 @@ def replace_centers(model: Clustering, centers: Array) -> Clustering:
     """`model` with other `centers`, to which its labels do not apply; nor its weights, if k differs."""
     if centers is model.centers:
         return model
-    weights = model.weights if np.shape(centers) == np.shape(model.centers) else None
-    return replace(model, centers=centers, labels=None, weights=weights)
+    if np.shape(centers) != np.shape(model.centers):
+        model = replace(model, weights=None, names={})
+    return replace(model, centers=centers, labels=None)
 
 
 def map_source_rows(

@@ -16,6 +16,7 @@ from . import terminal
 from .backends import run_backends
 from .compare import run_compare
 from .fit import run_fit
+from .name import run_name
 from .predict import run_predict
 from .signature import expand_parameter_groups
 
@@ -30,6 +31,7 @@ app = typer.Typer(
 )
 app.command("fit", no_args_is_help=True)(expand_parameter_groups(run_fit))
 app.command("predict", no_args_is_help=True)(expand_parameter_groups(run_predict))
+app.command("name", no_args_is_help=True)(expand_parameter_groups(run_name))
 app.command("compare", no_args_is_help=True)(expand_parameter_groups(run_compare))
 app.command("backends")(run_backends)
 

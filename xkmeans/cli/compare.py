@@ -45,8 +45,8 @@ def run_compare(
     statuses = _select_backends(backend)
     dataset = inputs.read_dataset(inputs.find_input_files(input_params.data), input_params, fit_params.metric)
     options = fit_params.get_kmeans_options()
-    if centers_path := fit_params.get_centers_path():
-        options["init"] = inputs.read_initial_centers(centers_path, k, TableInput(dataset))
+    if fit_params.has_given_centers:
+        options["init"] = inputs.read_initial_centers(fit_params.init, k, TableInput(dataset))
     rows = dataset.sample(fit_params.sample, fit_params.seed) if fit_params.sample else dataset
     runs: list[dict[str, Any]] = []
     skipped: list[dict[str, Any]] = []

@@ -3,7 +3,7 @@
 import re
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,7 +11,7 @@ import typer
 
 from ..io.output_directory import open_output_directory
 from ..utils.progress import can_show_progress
-from . import inputs, terminal
+from . import inputs, refit, terminal
 from .params import (
     BackendParams,
     FitParams,
@@ -45,6 +45,21 @@ def run_fit(
     labels: Annotated[
         bool, typer.Option(help="--no-labels finds the centres only, and skips the last pass over the rows.")
     ] = True,
+    sums: Annotated[
+        str | None,
+        typer.Option(
+            "--sum", metavar="A,B", help="Total these columns in each cluster. Default: skewed amounts."
+        ),
+    ] = None,
+    previous_path: Annotated[
+        Path | None,
+        typer.Option(
+            "--from", metavar="RUN", help="Refit this run: keep its features, cluster numbers and names."
+        ),
+    ] = None,
+    steps: Annotated[
+        bool, typer.Option("--steps", help="Print the centres at each step of plain Lloyd.")
+    ] = False,
     json: JsonFlag = False,
     fit_params: FitParams,
     size_params: SizeParams,
@@ -54,38 +69,73 @@ def run_fit(
     """Cluster the rows of a table, tagged items, vectors or an array."""
     start_time = time.perf_counter()
     ks = parse_k(k)
-    centers_path = fit_params.get_centers_path()
-    size_params.check_combination(isinstance(ks, int) or centers_path is not None, fit_params.sample)
+    previous = None
+    if previous_path is not None:
+        previous = refit.load_previous_run(previous_path, input_params, fit_params, ks)
+        input_params = refit.inherit_read_options(input_params, previous)
+        fit_params = replace(fit_params, metric=previous.model.metric)  # type: ignore[arg-type]
+        ks = len(previous.model.centers)
+    has_one_k = isinstance(ks, int) or fit_params.has_given_centers
+    is_plain_lloyd = fit_params.algorithm == "lloyd" or fit_params.has_given_centers
+    if steps and not (has_one_k and (is_plain_lloyd or previous)):
+        raise ValueError(
+            "--steps needs plain Lloyd: give the centres to --init, or one -k with --algorithm lloyd."
+        )
+    size_params.check_combination(has_one_k, fit_params.sample)
     if streaming_params.resume and out is None:
         raise ValueError("--resume needs the --out of the interrupted run.")
     checkpoint_directory = None if out is None else out / "checkpoint"
     options = fit_params.get_kmeans_options() | asdict(backend_params)
     options["memory_limit"] = streaming_params.memory
     if not labels:
-        _check_unlabeled_fit(isinstance(ks, int) or centers_path is not None, input_params.label)
+        _check_unlabeled_fit(has_one_k, input_params.label, sums)
         options["compute_labels"] = False
         report = False
 
+    from ..analysis.features import restore_units
     from ..report.writer import check_outputs, write_run
 
     with ExitStack() as stack:
         directory = None if out is None else stack.enter_context(open_output_directory(out, "fit", overwrite))
         stack.enter_context(inputs.suggest_resume_on_failure(checkpoint_directory))
-        data = inputs.open_fit_input(input_params, streaming_params, fit_params.metric, checkpoint_directory)
+        if previous is None:
+            data = inputs.open_fit_input(
+                input_params, streaming_params, fit_params.metric, checkpoint_directory, sums
+            )
+        else:
+            data = refit.open_refit_input(input_params, streaming_params, previous, checkpoint_directory)
+            options["init"] = previous.model.centers
+            sums = sums or previous.summary.get("sum_option")
         stack.enter_context(data)
-        if centers_path is not None:
-            options["init"] = inputs.read_initial_centers(centers_path, ks, data)
+        if sums:
+            _check_summed_columns(data, sums)
+        if fit_params.has_given_centers:
+            options["init"] = inputs.read_initial_centers(fit_params.init, ks, data)
             ks = len(options["init"])
         if size_params.get_changed_flags() and isinstance(ks, int):
             options |= size_params.get_kmeans_options(data.count_limited_rows(fit_params.metric), ks)
-        is_plain_lloyd = fit_params.algorithm == "lloyd" or centers_path is not None
         # A history holds the centers of every step, which could exceed the memory limit of a streamed fit.
-        record_history = is_plain_lloyd and report and out is not None and not data.is_streamed
+        record_history = (steps or (is_plain_lloyd and report and out is not None)) and not data.is_streamed
+        if steps and (data.is_streamed or data.is_sparse):
+            raise ValueError("--steps prints every centre, so it takes neither streamed nor sparse input.")
         if directory is not None:
-            directory.protect_inputs([] if centers_path is None else [centers_path])
+            directory.protect_inputs([Path(fit_params.init)] if fit_params.has_given_centers else [])
             check_outputs(data, directory, report, not isinstance(ks, int), record_history, labels)
 
         run = _fit_run(data, ks, fit_params.sample, options, record_history)
+        extras: dict[str, Any] = {
+            "read_options": input_params.reading.get_changed_values(),
+            "sum_option": sums,
+        }
+        if steps and run.history is not None:
+            extras["steps"] = restore_units(run.history.get_centers(run.model), run.model).tolist()
+        run = replace(
+            run, sums=sums, extras=run.extras | {key: value for key, value in extras.items() if value}
+        )
+        if previous is not None:
+            run = replace(
+                run, model=replace(run.model, names=previous.model.names), previous_model=previous.model
+            )
         if directory is None:
             with terminal.show_spinner("Describing the clusters"):
                 summary = run.summary | {"seconds": time.perf_counter() - start_time}
@@ -99,13 +149,21 @@ def run_fit(
         terminal.print_summary(summary, out)
 
 
-def _check_unlabeled_fit(has_fixed_k: bool, label_column: str | None) -> None:
+def _check_unlabeled_fit(has_fixed_k: bool, label_column: str | None, sums: str | None) -> None:
     if not has_fixed_k:
         raise ValueError("--no-labels needs one -k, such as -k 1000: choosing k compares labels.")
-    if label_column is not None:
-        raise ValueError(
-            "--label compares each row's cluster with a category, so it cannot be used with --no-labels."
-        )
+    if flag := (label_column and "--label") or (sums and "--sum"):
+        raise ValueError(f"{flag} needs each row's cluster, so it cannot be used with --no-labels.")
+
+
+def _check_summed_columns(data: "PipelineInput", sums: str) -> None:
+    """Raise the errors of --sum before the fit."""
+    from ..analysis.totals import read_columns
+    from ..pipeline.inputs import TableInput
+
+    if not isinstance(data, TableInput):
+        raise ValueError("--sum needs a table that is read whole, but the input is read as shards.")
+    read_columns(data.dataset, sums)
 
 
 def parse_k(text: str) -> int | range | str:

@@ -1,6 +1,7 @@
 """From a command's parameters to its input: the files, their reader, and whether they are streamed."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING
 from ..io.paths import STORE_SUFFIXES, detect_format, find_files
 from ..utils.text import format_bytes, parse_bytes
 from . import terminal
-from .params import InputParams, ReadParams, StreamingParams
+from .params import SEEDING_METHODS, InputParams, ReadParams, StreamingParams
 
 if TYPE_CHECKING:
     import numpy as np
@@ -31,7 +32,11 @@ def find_input_files(patterns: Sequence[Path]) -> list[Path]:
 
 
 def open_fit_input(
-    params: InputParams, streaming: StreamingParams, metric: str | None, checkpoint_directory: Path | None
+    params: InputParams,
+    streaming: StreamingParams,
+    metric: str | None,
+    checkpoint_directory: Path | None,
+    sums: str | None,
 ) -> "PipelineInput":
     from ..pipeline.inputs import TableInput
     from ..pipeline.shards import ShardInput
@@ -44,6 +49,7 @@ def open_fit_input(
     table_flags += [
         flag for flag in table.get_changed_flags() if flag in ("--log", "--categorical", "--weight")
     ]
+    table_flags += ["--sum"] * bool(sums)
     if table.scale == "standard":
         table_flags.append("--scale standard")
     if table.columns and table.scale == "auto":
@@ -80,7 +86,7 @@ def open_predict_input(
     vector: str | None,
     reading: ReadParams,
     streaming: StreamingParams,
-    checkpoint_directory: Path,
+    checkpoint_directory: Path | None,
 ) -> "PipelineInput":
     from ..api.model_input import get_model_columns, read_table_for_model, takes_raw_numbers
     from ..pipeline.inputs import TableInput
@@ -137,17 +143,24 @@ def read_dataset(paths: list[Path], params: InputParams, metric: str | None) -> 
     return dataset
 
 
-def read_initial_centers(path: Path, ks: int | range | str, data: "PipelineInput") -> "np.ndarray":
-    """The centers of --init, preprocessed as the rows of `data` are."""
+def read_initial_centers(init: str, ks: int | range | str, data: "PipelineInput") -> "np.ndarray":
+    """The centers of --init, which gives row numbers or a file, preprocessed as the rows of `data` are."""
     from ..io.tables import TablePreprocessor
 
-    if data.preparation is not None and data.preparation.kind == "tags":
-        raise ValueError("--init takes a file of centres for tables and arrays, not for --tags.")
-    preprocessor = data.preparation or TablePreprocessor.from_columns(data.columns)
-    centers = preprocessor.read_centers(path)
+    if Path(init).is_file():
+        if data.preparation is not None and data.preparation.kind == "tags":
+            raise ValueError("--init takes a file of centres for tables and arrays, not for --tags.")
+        centers = (data.preparation or TablePreprocessor.from_columns(data.columns)).read_centers(Path(init))
+    elif re.fullmatch(r"[0-9]{1,18}(, ?[0-9]{1,18})*", init):
+        centers = data.take_numbered_rows([int(number) for number in init.split(",")])
+    else:
+        raise ValueError(
+            f"--init is {', '.join(SEEDING_METHODS)}, row numbers or a file of centres, "
+            f"and there is no file {init}."
+        )
     if ks not in ("auto", len(centers)):
         requested = f"{ks[0]}..{ks[-1]}" if isinstance(ks, range) else ks
-        raise ValueError(f"-k is {requested}, but {path} holds {len(centers)} centres.")
+        raise ValueError(f"-k is {requested}, but {init} holds {len(centers)} centres.")
     return centers
 
 

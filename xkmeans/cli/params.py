@@ -173,7 +173,7 @@ class FitParams:
         _make_option(_FIT, "Default: cosine for tags, else euclidean."),
     ] = None
     init: Annotated[
-        str, _make_option(_FIT, "auto, k-means++, random, or a file of centres such as centers.csv.")
+        str, _make_option(_FIT, "auto, k-means++, random, row numbers such as 6,12,24, or a file of centres.")
     ] = "auto"
     algorithm: Annotated[
         str,
@@ -197,19 +197,13 @@ class FitParams:
     seed: Annotated[int, _make_option(_FIT, "The same seed gives the same result.", metavar="N", min=0)] = 0
     threads: Annotated[int | None, _make_option(_BACKEND, "Default: every core.", metavar="N", min=1)] = None
 
-    def get_centers_path(self) -> Path | None:
-        """The file that --init names, or None if it names a seeding method."""
-        if self.init in SEEDING_METHODS:
-            return None
-        if not Path(self.init).is_file():
-            raise ValueError(
-                f"--init is {', '.join(SEEDING_METHODS)} or a file of centres, "
-                f"and there is no file {self.init}."
-            )
-        return Path(self.init)
+    @property
+    def has_given_centers(self) -> bool:
+        """Whether --init gives row numbers or a file, and not a seeding method."""
+        return self.init not in SEEDING_METHODS
 
     def get_kmeans_options(self) -> dict[str, Any]:
-        """The keyword arguments of `kmeans`. The caller replaces an `init` that names a file."""
+        """The keyword arguments of `kmeans`. The caller replaces an `init` that gives centers."""
         options = asdict(self)
         options["random_state"] = options.pop("seed")
         options["n_threads"] = options.pop("threads")

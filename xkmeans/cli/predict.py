@@ -62,11 +62,8 @@ def run_predict(
     """Label new rows with a saved model."""
     from ..report.summary import summarize_prediction
 
-    if model_path.is_dir():
-        model_path /= "model.npz"
-    model = _load_model(model_path, metric)
-    if model.centers.ndim != 2:
-        raise ValueError(f"{model_path} holds a batch of models; use xkmeans.load in Python.")
+    model = load_model(model_path, metric)
+    model_path = _get_model_path(model_path)
     model.validate_top(top)
     size_params.check_combination(has_one_k=True, sample_size=None)
     limit_flags = size_params.get_changed_flags()
@@ -106,10 +103,12 @@ def run_predict(
         summary["notes"] += notes
         if directory is None:
             output_path.parent.mkdir(parents=True, exist_ok=True)
-            rows.write_labels(assignment, label_paths)
+            rows.write_labels(assignment, label_paths, model.names)
         else:
             with directory.stage_files() as staging_directory:
-                rows.write_labels(assignment, [staging_directory / path.name for path in label_paths])
+                rows.write_labels(
+                    assignment, [staging_directory / path.name for path in label_paths], model.names
+                )
 
     if json:
         terminal.print_json(summary)
@@ -117,15 +116,21 @@ def run_predict(
         terminal.print_prediction(summary, out)
 
 
-def _load_model(path: Path, metric: str | None) -> "Clustering":
+def _get_model_path(path: Path) -> Path:
+    return path / "model.npz" if path.is_dir() else path
+
+
+def load_model(path: Path, metric: str | None) -> "Clustering":
+    """Open one model: a model file, the directory that holds it, or centers in a `.npy` file."""
     from ..api.model_file import load, load_centers
     from ..api.result import Clustering
 
-    if path.suffix.lower() == ".npy":
-        return load_centers(path, metric or "euclidean")
-    model = load(path)
+    path = _get_model_path(path)
+    model = load_centers(path, metric or "euclidean") if path.suffix.lower() == ".npy" else load(path)
     if not isinstance(model, Clustering):
         raise ValueError(f"{path} holds a quantiser; use xkmeans.load in Python.")
+    if model.centers.ndim != 2:
+        raise ValueError(f"{path} holds a batch of models; use xkmeans.load in Python.")
     if metric not in (None, model.metric):
         raise ValueError(f"{path} was fitted with metric={model.metric!r}; got --metric {metric}.")
     return model

@@ -98,6 +98,9 @@ def print_summary(summary: "Summary", output_directory: Path | None) -> None:
     _print_fields(formatting.format_input_fields(summary, _MAX_LISTED_NAMES))
     if summary["clusters"]:
         _print_clusters(summary)
+    if "steps" in summary:
+        table = tables.build_step_table(summary)
+        _print_text_table(table, len(table.rows))
     _print_fields(formatting.format_finding_fields(summary, _MAX_LISTED_NAMES))
     if summary.get("findings"):
         _print_text_table(tables.build_lift_table(summary["findings"], summary["label"]), _MAX_LIFT_ROWS)
@@ -113,6 +116,17 @@ def print_summary(summary: "Summary", output_directory: Path | None) -> None:
         files = summary["files"]
         hint = f" Open {output_directory / 'report.html'}" if "report.html" in files else ""
         print_line(f"Wrote {files[0]} and {len(files) - 1} more files to {output_directory}.{hint}")
+
+
+def print_names(summary: "Summary", output_directory: Path) -> None:
+    from ..report import tables
+
+    print_line(
+        f"{len(summary['names'])} of {summary['k']:,} clusters have names in {output_directory}", "bold"
+    )
+    if summary["clusters"]:
+        table = tables.build_cluster_table(summary, _MAX_CLUSTER_ROWS, show_label=False, show_typical=False)
+        _print_text_table(table, _MAX_CLUSTER_ROWS)
 
 
 def print_prediction(summary: "Summary", output_path: str) -> None:
@@ -139,9 +153,10 @@ def _print_clusters(summary: "Summary") -> None:
     )
     _print_text_table(table, _MAX_CLUSTER_ROWS)
     _print_omitted_cluster_count(summary["k"])
-    if summary.get("described_columns") and summary["k"] <= _MAX_CLUSTER_ROWS:
-        table = tables.build_median_table(summary)
-        _print_text_table(_select_fitting_columns(table, width), len(table.rows))
+    medians = tables.build_median_table(summary) if summary.get("described_columns") else None
+    for details in (medians, tables.build_total_table(summary), tables.build_refit_table(summary)):
+        if details is not None and summary["k"] <= _MAX_CLUSTER_ROWS:
+            _print_text_table(_select_fitting_columns(details, width), len(details.rows))
 
 
 def _print_omitted_cluster_count(k: int, qualifier: str = "") -> None:

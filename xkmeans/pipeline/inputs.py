@@ -1,7 +1,7 @@
 """The input of the pipeline. Tables, tag sets and shards implement one interface, so it has no branches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -48,6 +48,7 @@ class PipelineInput(ExitStack, ABC):
     preparation: "Preprocessor | None" = None
     feature_names: tuple[str, ...] | None = None
     label: str | None = None
+    weight_column: str | None = None
     name_column: str | None = None  # without one, a row is named by its location
     notes: tuple[str, ...] = ()
     merges_spellings = False  # whether the summary must still merge categories such as Soup and soup
@@ -56,7 +57,12 @@ class PipelineInput(ExitStack, ABC):
 
     def attach_columns(self, model: Clustering) -> Clustering:
         """`model`, which was fitted on the matrix of this input, with the input's column metadata."""
-        return replace(model, preparation=self.preparation, feature_names=self.feature_names)
+        return replace(
+            model,
+            preparation=self.preparation,
+            feature_names=self.feature_names,
+            weight_column=self.weight_column,
+        )
 
     def fit_model(
         self, k: int, sample_size: int | None, options: dict[str, Any]
@@ -82,6 +88,19 @@ class PipelineInput(ExitStack, ABC):
         """All usable rows or `sample_size` of them, in memory, in a form that `kmeans` takes."""
 
     @abstractmethod
+    def take_numbered_rows(self, numbers: list[int]) -> np.ndarray:
+        """The features of the input rows with these `numbers`, which count from 1."""
+
+    def _find_matrix_rows(self, numbers: list[int], usable: np.ndarray | None) -> np.ndarray:
+        for number in numbers:
+            if not 1 <= number <= self.row_count:
+                raise ValueError(f"There is no row {number}: the input has {self.row_count:,} rows, from 1.")
+            if usable is not None and not usable[number - 1]:
+                raise ValueError(f"Row {number} has no usable value, so it cannot be a centre.")
+        indices = np.subtract(numbers, 1)
+        return indices if usable is None else np.cumsum(usable)[indices] - 1
+
+    @abstractmethod
     def load_analysis_rows(self, metric: str, max_streamed_rows: int) -> "Dataset | np.ndarray":
         """The rows that have a cluster, in memory: all of them, or a uniform sample of streamed input."""
 
@@ -105,7 +124,9 @@ class PipelineInput(ExitStack, ABC):
         """Raise ValueError if the labels of an input file cannot be written in the format of its path."""
 
     @abstractmethod
-    def write_labels(self, assignment: Assignment, paths: Sequence[Path]) -> None: ...
+    def write_labels(
+        self, assignment: Assignment, paths: Sequence[Path], names: Mapping[int, str]
+    ) -> None: ...
 
 
 class TableInput(PipelineInput):
@@ -121,6 +142,7 @@ class TableInput(PipelineInput):
         self.preparation = dataset.preparation
         self.feature_names = feature_names
         self.label = dataset.label
+        self.weight_column = dataset.weight_column
         self.name_column = dataset.name_column
         self.notes = dataset.notes
         self.is_sparse = is_sparse(dataset.matrix)
@@ -146,6 +168,10 @@ class TableInput(PipelineInput):
 
     def get_fit_rows(self, k: int, sample_size: int | None, options: dict[str, Any]) -> object:
         return self.dataset.sample(sample_size, options["random_state"]) if sample_size else self.dataset
+
+    def take_numbered_rows(self, numbers: list[int]) -> np.ndarray:
+        rows = self.dataset.matrix[self._find_matrix_rows(numbers, self.dataset.usable)]
+        return rows.toarray() if self.is_sparse else rows
 
     def load_analysis_rows(self, metric: str, max_streamed_rows: int) -> "Dataset":
         return self.dataset
@@ -202,7 +228,7 @@ class TableInput(PipelineInput):
     def check_label_paths(self, paths: Sequence[Path]) -> None:
         self.dataset.check_output_paths(paths)
 
-    def write_labels(self, assignment: Assignment, paths: Sequence[Path]) -> None:
+    def write_labels(self, assignment: Assignment, paths: Sequence[Path], names: Mapping[int, str]) -> None:
         row_count, width = assignment.shape
         pairs = assignment if width == 2 else assignment.reshape(row_count, width // 2, 2)
-        self.dataset.write_assignment(pairs[..., 0].astype(np.int32), pairs[..., 1], paths)
+        self.dataset.write_assignment(pairs[..., 0].astype(np.int32), pairs[..., 1], paths, names)

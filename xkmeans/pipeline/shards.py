@@ -1,6 +1,6 @@
 """Shards as the input of the pipeline: fitted in memory if they are small, else streamed with checkpoints."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -128,6 +128,10 @@ class ShardInput(PipelineInput):
             sample_size = self._limit_sample_size(min(sample_size or _MAX_SWEEP_ROWS, _MAX_SWEEP_ROWS))
         return self._sample_rows(sample_size, options["random_state"], options.get("metric"))
 
+    def take_numbered_rows(self, numbers: list[int]) -> np.ndarray:
+        indices, inverse = np.unique_inverse(self._find_matrix_rows(numbers, self.shards.get_usable_mask()))
+        return self.shards.take_rows(indices, self._plan_budget().block_rows)[inverse]
+
     def load_analysis_rows(self, metric: str, max_streamed_rows: int) -> np.ndarray:
         sample_size = self._limit_sample_size(max_streamed_rows) if self.is_streamed else None
         return self._sample_rows(sample_size, 0, metric)
@@ -200,8 +204,8 @@ class ShardInput(PipelineInput):
             if path.suffix.lower() not in LABEL_SUFFIXES:
                 raise ValueError(f"The labels of a shard go to .parquet, .npy or .csv, not to {path.name}.")
 
-    def write_labels(self, assignment: Assignment, paths: Sequence[Path]) -> None:
-        write_labels(self.shards, assignment, paths)
+    def write_labels(self, assignment: Assignment, paths: Sequence[Path], names: Mapping[int, str]) -> None:
+        write_labels(self.shards, assignment, paths, names)
 
     @cached_property
     def _loaded_rows(self) -> np.ndarray:

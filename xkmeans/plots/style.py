@@ -96,7 +96,7 @@ def set_log_scale(ax: Axes, axis_name: str, values: np.ndarray) -> None:
     axis.set_minor_locator(NullLocator())
 
 
-def format_tick(value: float, position: int | None = None) -> str:
+def format_tick(value: float, position: float = 0) -> str:
     """Format a tick label compactly, as in 2500, 40k or 1.5M."""
     for unit, suffix in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if abs(value) >= max(unit, 1e4):

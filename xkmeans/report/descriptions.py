@@ -1,20 +1,25 @@
 """What each cluster is: a segment of a table, a set of tags or a topic of vectors."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 import numpy as np
 
 from .. import analysis
+from ..analysis.features import get_column_values
 from ..analysis.inputs import compute_assignment, get_feature_matrix
 from ..analysis.stability import MAX_STABILITY_K, MIN_SAMPLED_STABILITY
 from ..analysis.topics import MAX_TOPICS
+from ..analysis.totals import Totals, compute_totals, read_summed_columns
 from ..api.model_input import get_model_columns
 from ..api.result import Clustering
 from ..io.columns import is_id_name
-from ..pipeline.inputs import Assignment, PipelineInput
+from ..pipeline.inputs import Assignment, PipelineInput, TableInput
 from ..utils.caching import cached_property
-from .statistics import LabelStatistics, RowSelection, compute_label_statistics
+from ..utils.keywords import format_option
+from ..utils.text import truncate_end
+from .statistics import MAX_NAME_LENGTH, LabelStatistics, RowSelection, compute_label_statistics
 
 if TYPE_CHECKING:
     from ..io.tables import Dataset
@@ -26,7 +31,9 @@ _MIN_STREAMED_ROWS = 6000
 _MAX_STREAMED_ROWS = 20_000  # as many as a scatter plot draws
 _MAX_STREAMED_VALUES = 2_000_000  # bounds the sample of wide rows, of which the analysis makes float64 copies
 _MAX_DESCRIBED_SEGMENTS = 300  # bounds summary.json and the page, since each has up to 40 medians
+_MAX_PROJECTED_TAG_CLUSTERS = 10  # two principal components of tags separate only a few clusters
 _TYPICAL_ROW_COUNT = 5
+_EXAMPLE_ROW_COUNT = 3
 _CENTRAL_ROW_COUNT = 15  # more than are shown, because repeated names are dropped
 _WORD_SAMPLE_ROWS = 50_000  # over all clusters
 _MAX_WORD_SAMPLE_CLUSTER_ROWS = 2000  # gives a word's share a standard error of about one point
@@ -44,10 +51,20 @@ def get_cluster_kind(data: PipelineInput, model: Clustering) -> ClusterKind:
     return "segments" if has_column_names or len(data.columns) <= MAX_READABLE_DIMENSIONS else "topics"
 
 
+def uses_topic_map(kind: ClusterKind, k: int, dimension: int) -> bool:
+    """Return whether clusters.png is a map of the centers, because a projection would show little."""
+    if kind == "segments" or dimension <= MAX_READABLE_DIMENSIONS:
+        return False
+    return kind == "topics" or k > _MAX_PROJECTED_TAG_CLUSTERS
+
+
 class ClusterDescriber:
     """Describes the clusters from one pass over `assignment`, and from rows in memory where it needs them."""
 
-    def __init__(self, data: PipelineInput, model: Clustering, assignment: Assignment) -> None:
+    def __init__(
+        self, data: PipelineInput, model: Clustering, assignment: Assignment, sums: str | Sequence[str] | None
+    ) -> None:
+        self.sums = sums
         self.data = data
         self.model = model
         self.assignment = assignment
@@ -79,9 +96,9 @@ class ClusterDescriber:
         if self.kind != "segments":
             return None
         if self.data.is_streamed:
-            return analysis.describe_segments(self.rows, self.model, sizes=self.statistics.sizes)
+            return analysis.describe_segments(self.rows, self.model, sums=(), sizes=self.statistics.sizes)
         return analysis.describe_segments(
-            self.rows, self.model, assignment=self.statistics.get_sampled_assignment()
+            self.rows, self.model, sums=(), assignment=self.statistics.get_sampled_assignment()
         )
 
     @cached_property
@@ -106,6 +123,15 @@ class ClusterDescriber:
             )
             for topic in topics
         ]
+
+    @cached_property
+    def totals(self) -> Totals:
+        if self.data.is_streamed and self.sums:
+            raise ValueError(f"{format_option('sums')} needs the rows in memory, but the input is streamed.")
+        rows = self.rows if self.sums or self.kind == "segments" else None
+        columns = read_summed_columns(rows, rows, self.model, self.sums)
+        labels, _ = self.statistics.get_sampled_assignment()
+        return compute_totals(columns, rows, labels, getattr(rows, "weights", None), self.k)
 
     def compute_stability(self) -> list[float | None] | None:
         """Return each cluster's stability, or None for one that is undetermined.
@@ -148,6 +174,10 @@ class ClusterDescriber:
             }
             for cluster in range(self.described_count)
         ]
+        for entry, sums in zip(clusters, self.totals.sums, strict=False):
+            entry |= {"sums": sums} if sums else {}
+        for cluster, example in self._generate_examples():
+            clusters[cluster].setdefault("examples", []).append(example)
         if self.segments is not None:
             for entry, segment in zip(clusters, self.segments.segments, strict=False):
                 if segment.share:  # a sample of streamed rows may miss a cluster
@@ -165,6 +195,26 @@ class ClusterDescriber:
             entry |= {"tags": self._tags.get(cluster, [])} if self.kind == "tags" else {"words": words}
             entry["neighbors"] = [] if topic is None else list(map(asdict, topic.neighbors))
         return clusters
+
+    def _generate_examples(self) -> Iterator[tuple[int, dict[str, Any]]]:
+        """Yield the cluster, and the name and the values or tags, of the rows nearest each center."""
+        if self.kind == "topics" or not isinstance(self.data, TableInput):
+            return
+        dataset = self.data.dataset
+        labels, distances = self.statistics.get_sampled_assignment()
+        central_rows = analysis.find_central_rows(labels, distances, self.k, _EXAMPLE_ROW_COUNT)
+        indices = np.concatenate(central_rows[: self.described_count])
+        if self.segments is None:
+            tags = np.array(dataset.columns, object)
+            contents = [{"tags": tags[columns].tolist()} for columns in dataset.matrix[indices].tolil().rows]
+        else:
+            import pandas as pd
+
+            frame = pd.DataFrame(get_column_values(dataset, self.model, indices))[self.segments.columns]
+            records = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+            contents = [{"values": record} for record in records]
+        for index, name, content in zip(indices, dataset.get_item_names(indices), contents, strict=True):
+            yield int(labels[index]), {"name": truncate_end(name, MAX_NAME_LENGTH)} | content
 
     @cached_property
     def _tags(self) -> dict[int, list[dict[str, Any]]]:

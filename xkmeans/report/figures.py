@@ -5,14 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from .descriptions import MAX_READABLE_DIMENSIONS
+from .descriptions import uses_topic_map
 from .summary import Run
 
 if TYPE_CHECKING:
     from matplotlib.animation import FuncAnimation
     from matplotlib.axes import Axes
 
-_MAX_PROJECTED_TAG_CLUSTERS = 10  # two principal components of tags separate only a few clusters
 _MIN_SPREAD_PLOT_CLUSTERS = 10  # the list of clusters shows fewer just as well
 _ANIMATION_DPI = 90  # a GIF has a frame for each step, so it is kept small
 _PNG_COMPRESSION_LEVEL = 3  # higher levels cost time and save little
@@ -28,14 +27,6 @@ def list_figure_names(has_sweep: bool, has_label: bool, has_history: bool) -> li
     if has_history:
         names += ["steps.png", "steps.gif"]
     return names
-
-
-def uses_topic_map(run: Run) -> bool:
-    """Whether clusters.png is a map of the centers, because a projection of the rows would show little."""
-    kind = run.describer.kind
-    if kind == "segments" or run.summary["dimensions"] <= MAX_READABLE_DIMENSIONS:
-        return False
-    return kind == "topics" or run.k > _MAX_PROJECTED_TAG_CLUSTERS
 
 
 def draw_figures(run: Run, directory: Path) -> list[Path]:
@@ -69,7 +60,7 @@ def _generate_plots(run: Run) -> Iterator[tuple[str, "Axes | FuncAnimation"]]:
 
     model = run.model
     describer = run.describer
-    has_topic_map = uses_topic_map(run)
+    has_topic_map = uses_topic_map(describer.kind, *model.centers.shape)
     if has_topic_map:
         yield "clusters.png", plots.draw_topic_map(describer.topics, model)
         if describer.kind == "topics" and len(describer.topics) >= _MIN_SPREAD_PLOT_CLUSTERS:

@@ -12,6 +12,7 @@ from ..analysis.stability import MAX_STABILITY_K, STABLE_THRESHOLD, UNSTABLE_THR
 from ..io.columns import is_id_name, make_column_names
 from ..utils.text import format_count, format_list
 from .summary import Summary
+from .tables import format_share
 
 Field: TypeAlias = tuple[str, str]  # a heading and its text
 
@@ -37,6 +38,8 @@ def format_finding_fields(summary: Summary, max_names: int) -> list[Field]:
     sizes = summary["sizes"]
     if sizes is None:
         return fields + notes
+    if "refit" in summary:
+        fields.append(("Refit", _format_refit(summary)))
     if summary["k"] >= _MIN_K_FOR_SIZE_RANGE and min(sizes) < max(sizes):
         text = f"From {min(sizes):,} to {max(sizes):,} rows; the median is {median(sizes):,.0f}."
         fields.append(("Sizes", text))
@@ -110,6 +113,20 @@ def classify_stability(value: float | None) -> str:
     if value >= STABLE_THRESHOLD:
         return "stable"
     return "unstable" if value < UNSTABLE_THRESHOLD else "uncertain"
+
+
+def _format_refit(summary: Summary) -> str:
+    refit = summary["refit"]
+    share = format_share(refit["relabeled_rows"] / summary["clustered_rows"])
+    rows = "about " * summary["streamed"] + format_count(refit["relabeled_rows"], "row")
+    titles = [
+        f"{cluster} {summary['names'].get(str(cluster), '')}".rstrip()
+        for cluster in refit["changed_clusters"]
+    ]
+    verdict = "Every cluster has kept its meaning."
+    if titles:
+        verdict = f"Changed in meaning, because the rows or the centre differ much: {format_list(titles)}."
+    return f"The old model would have put {rows} ({share}) in another cluster. {verdict}"
 
 
 def _format_stability(summary: Summary) -> str:

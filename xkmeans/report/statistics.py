@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MAX_STREAMED_SAMPLE_ROWS = 200_000  # labels and distances, for drift: 2.4 MB
-_MAX_NAME_LENGTH = 200  # characters; bounds the memory of the names when they are whole documents
+MAX_NAME_LENGTH = 200  # characters; bounds the memory of the names when they are whole documents
 
 
 class RowSelection:
@@ -38,7 +38,7 @@ class RowSelection:
         new_rows = candidates[selected[selected >= previous_count] - previous_count]
         new_names = iter(batch.get_names(new_rows, self.use_locations))
         self.names = [
-            self.names[index] if index < previous_count else truncate_end(next(new_names), _MAX_NAME_LENGTH)
+            self.names[index] if index < previous_count else truncate_end(next(new_names), MAX_NAME_LENGTH)
             for index in selected.tolist()
         ]
         self.labels = labels[selected]

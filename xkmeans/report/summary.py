@@ -1,5 +1,8 @@
 """The results of one fit, and the summaries of `fit` and `predict`."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -7,7 +10,9 @@ import numpy as np
 
 from .. import __version__, analysis
 from ..analysis.categories import MAX_PROFILE_PAIRS, select_significant_lifts
+from ..analysis.features import restore_units
 from ..analysis.inputs import get_clustering
+from ..analysis.refit import compare_refit
 from ..api.model_input import match_without_reading, read_table_for_model, takes_raw_numbers
 from ..api.result import Clustering
 from ..arrays import to_host
@@ -17,7 +22,7 @@ from ..pipeline.shards import ShardInput, StreamingConfig
 from ..runtime.validation import as_matrix
 from ..utils.caching import cached_property
 from ..utils.text import format_list
-from .descriptions import MAX_READABLE_DIMENSIONS, ClusterDescriber, load_analysis_rows
+from .descriptions import MAX_READABLE_DIMENSIONS, ClusterDescriber, load_analysis_rows, uses_topic_map
 from .statistics import LabelStatistics, compute_label_statistics
 
 if TYPE_CHECKING:
@@ -34,43 +39,80 @@ _MAX_FINDINGS = 20
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A model fitted on all of `data`, or on a sample of it. `data` is anything that the model labels."""
+    """A fitted model with its data, from which the summary and the files of an output directory are made.
+
+    Attributes
+    ----------
+    data : array, data frame, Table, TagSet or shards
+        Any rows that the model labels. It may have been fitted on a sample of them.
+    model : Clustering or KMeans
+        The fitted model.
+    sweep : Sweep or None
+        The result of `choose_k`, for the section on the choice of k.
+    history : History or None
+        The `callback` of the fit, for the pictures of the steps.
+    extras : dict
+        Additional entries for the summary.
+    known_assignment : array (n, 2) or None
+        The label and distance of each row, if the fit computed them.
+    has_labels : bool
+        False describes only the centres, and labels no row.
+    sums : str, sequence of str or None
+        The columns to total in each cluster, as in `describe_segments`.
+    previous_model : Clustering or None
+        The model that `model` is a refit of, for the comparison of the two.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, read_table
+    >>> from xkmeans.report import Run
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> Run(melons, kmeans(melons, 3, random_state=0)).summary["rows"]
+    30
+    """
 
     data: object
     model: Clustering
     sweep: analysis.Sweep | None = None
-    history: "History | None" = None  # for the figures of the steps
-    extras: Summary = field(default_factory=dict)  # additional entries for the summary
-    known_assignment: Assignment | None = None  # if the fit computed it
-    has_labels: bool = True  # False: centers only, and no row is labelled
+    history: History | None = None
+    extras: Summary = field(default_factory=dict)
+    known_assignment: Assignment | None = None
+    has_labels: bool = True
+    sums: str | Sequence[str] | None = None
+    previous_model: Clustering | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", get_clustering(self.model))  # it may be a fitted KMeans
 
     @property
     def k(self) -> int:
+        """The number of clusters."""
         return self.model.centers.shape[0]
 
     @cached_property
     def input(self) -> PipelineInput:
+        """`data` behind the interface that tables, tag sets and shards share."""
         return _open_input(self.data, self.model)
 
     @cached_property
     def assignment(self) -> Assignment:
+        """The label and the distance of each row."""
         if self.known_assignment is not None:
             return self.known_assignment
         return self.input.assign_clusters(self.model)
 
     @cached_property
     def describer(self) -> ClusterDescriber:
-        return ClusterDescriber(self.input, self.model, self.assignment)
+        """The descriptions of the clusters, each computed on first use."""
+        return ClusterDescriber(self.input, self.model, self.assignment, self.sums)
 
     @property
     def statistics(self) -> LabelStatistics:
+        """The sizes, distances and category counts of the clusters."""
         return self.describer.statistics
 
     @cached_property
-    def profile(self) -> "pd.DataFrame | None":
+    def profile(self) -> pd.DataFrame | None:
         """Each cluster against each category. None without a label, or with too many pairs to list."""
         pairs = self.statistics.pair_counts if self.has_labels else None
         if pairs is None or self.k * pairs.category.nunique() > MAX_PROFILE_PAIRS:
@@ -79,6 +121,7 @@ class Run:
 
     @cached_property
     def summary(self) -> Summary:
+        """The contents of `summary.json`."""
         model = self.model
         summary = {
             "version": __version__,
@@ -109,15 +152,17 @@ class Run:
         if self.sweep is not None:
             summary["sweep"] = self.sweep.to_json() | {"rows": self.sweep.model.labels.shape[0]}
         if not self.has_labels:
-            return summary | {"clusters": []} | self.extras
+            return add_names(summary | {"clusters": []}, model.names) | self.extras
         summary |= self._summarize_rows()
         if self.input.label is not None:
             summary |= self._compare_with_label()
         summary["clusters"] = self._describe_clusters()
-        return summary | self.extras
+        if self.previous_model is not None:
+            summary["refit"] = self._compare_with_previous_model(self.previous_model, summary)
+        return add_names(summary, model.names) | self.extras
 
     def build_saved_model(self) -> Clustering:
-        """The model, with the baseline by which `predict` describes the clusters and reports drift."""
+        """Return the model with the baseline by which `predict` describes the clusters and reports drift."""
         if not self.has_labels:
             return self.model
         baseline = self.describer.build_drift_baseline()
@@ -125,11 +170,8 @@ class Run:
         return replace(self.model, drift_baseline=baseline)
 
     def get_centers(self) -> np.ndarray:
-        """The centers in the original units."""
-        preparation = self.model.preparation
-        if preparation is not None and preparation.kind == "table":
-            return preparation.inverse_transform(self.model.centers)
-        return to_host(self.model.centers)
+        """Return the centres in the original units."""
+        return restore_units(to_host(self.model.centers), self.model)
 
     def _summarize_rows(self) -> Summary:
         statistics = self.statistics
@@ -143,6 +185,14 @@ class Run:
             "stability": self.describer.compute_stability(),
             "notes": [*self.input.notes, *statistics.notes],
         }
+        if self.input.is_streamed and not uses_topic_map(
+            self.describer.kind, self.k, self.model.centers.shape[1]
+        ):
+            entries["sampled_rows"] = self.describer.loaded_row_count
+        totals = self.describer.totals
+        if totals.sums[-1]:
+            entries["sums"] = {name: sums["total"] for name, sums in totals.sums[-1].items()}
+            entries["notes"] = totals.notes + entries["notes"]
         if (segments := self.describer.segments) is not None:
             entries["described_columns"] = segments.columns
             entries["overall"] = {
@@ -156,10 +206,16 @@ class Run:
                 for cluster in segments.outlier_clusters
                 for name in self.describer.get_typical_names(cluster)
             ]
-            entries["notes"] += [
-                f"{note.removesuffix('.')}: {format_list(names)}." for note in segments.notes
-            ]
+            outlier_notes = [f"{note.removesuffix('.')}: {format_list(names)}." for note in segments.notes]
+            entries["notes"] = outlier_notes + entries["notes"]
         return entries
+
+    def _compare_with_previous_model(self, previous_model: Clustering, summary: Summary) -> Summary:
+        """Return the entry `refit`, and add the previous centers beside those in `summary`."""
+        previous_centers = restore_units(to_host(previous_model.centers), previous_model)
+        for cluster, center in zip(summary["clusters"], previous_centers, strict=False):
+            cluster |= {"previous_center": center.tolist()} if "center" in cluster else {}
+        return compare_refit(self.describer.rows, self.model, previous_model, summary["clustered_rows"])
 
     def _compare_with_label(self) -> Summary:
         pairs = self.statistics.pair_counts
@@ -214,6 +270,16 @@ class Run:
         return clusters
 
 
+def add_names(summary: Summary, names: dict[int, str]) -> Summary:
+    """Return `summary` with the names of the clusters, at the top level and in each of `clusters`."""
+    clusters = [cluster | {"name": names.get(cluster["cluster"])} for cluster in summary["clusters"]]
+    return summary | {"clusters": clusters, "names": _format_names(names)}
+
+
+def _format_names(names: dict[int, str]) -> dict[str, str]:
+    return {str(cluster): name for cluster, name in names.items()}  # JSON keys are strings
+
+
 def summarize_prediction(data: PipelineInput, model: Clustering, assignment: Assignment) -> Summary:
     k = model.centers.shape[0]
     statistics = compute_label_statistics(data, assignment, k)
@@ -222,6 +288,7 @@ def summarize_prediction(data: PipelineInput, model: Clustering, assignment: Ass
         "rows": data.row_count,
         "clustered_rows": int(statistics.sizes.sum()),
         "sizes": statistics.sizes.tolist(),
+        "names": _format_names(model.names),
         "descriptions": model.drift_baseline.get("descriptions", []) if model.drift_baseline else [],
         "filled": data.describe_features().get("filled", {}),
         "notes": list(data.notes),

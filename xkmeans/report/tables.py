@@ -55,7 +55,9 @@ def format_number_column(values: Sequence[float | None]) -> list[str]:
     return ["" if np.isnan(number) else f"{number:z,.{decimals}f}" for number in numbers]
 
 
-def format_share(share: float) -> str:
+def format_share(share: float | None) -> str:
+    if share is None:
+        return ""
     return "<0.1%" if 0 < share < 0.0005 else f"{share:.1%}"
 
 
@@ -65,11 +67,18 @@ def format_top_category(cluster: Summary) -> str:
     return f"{truncate_end(str(cluster['commonest']), _MAX_CELL_LENGTH)} ({cluster['commonest_share']:.0%})"
 
 
+def format_title(summary: Summary, cluster: int) -> str:
+    """Return the cluster's number and name, and a warning if a refit changed its meaning."""
+    name = truncate_end(summary["names"].get(str(cluster), ""), _MAX_CELL_LENGTH)
+    is_changed = "refit" in summary and cluster in summary["refit"]["changed_clusters"]
+    return f"{cluster} {name}".rstrip() + " (changed)" * is_changed
+
+
 def build_cluster_table(summary: Summary, max_rows: int, show_label: bool, show_typical: bool) -> TextTable:
     """One line for each cluster. Typical rows also stand in for a missing description."""
     clusters = summary["clusters"][:max_rows]
     columns = {
-        "Cluster": [str(cluster["cluster"]) for cluster in clusters],
+        "Cluster": [format_title(summary, cluster["cluster"]) for cluster in clusters],
         "Size": [f"{cluster['size']:,}" for cluster in clusters],
         "Share": [format_share(cluster["share"]) for cluster in clusters],
     }
@@ -85,7 +94,7 @@ def build_cluster_table(summary: Summary, max_rows: int, show_label: bool, show_
     has_descriptions = any(cluster["description"] for cluster in clusters if cluster["size"])
     if not has_descriptions:
         columns["Spread"] = [format_number(cluster["spread"]) for cluster in clusters]
-    numeric_columns = range(len(columns))
+    numeric_columns = range(1, len(columns))
     if "tags" in summary:
         columns["Tags that set it apart"] = [
             ", ".join(f"{tag['tag']} ({tag['share']:.0%})" for tag in cluster["tags"][:_MAX_ROW_TAGS])
@@ -107,7 +116,7 @@ def build_median_table(summary: Summary) -> TextTable:
     """Each segment's medians and commonest levels, then those of all rows. The features come first."""
     columns = summary["described_columns"]
     segments = [*summary["clusters"], summary["overall"]]
-    cells = [[str(segment.get("cluster", "all rows")) for segment in segments]]
+    cells = [[*_format_titles(summary), "all rows"]]
     for name in columns:
         level_count = len(summary["overall"]["level_shares"].get(name, ()))
         if name in summary["overall"]["medians"] and level_count != 2:  # a flag is shown by its share
@@ -115,7 +124,80 @@ def build_median_table(summary: Summary) -> TextTable:
         else:
             cells.append([_format_top_level(segment["level_shares"][name]) for segment in segments])
     headers = [truncate_end(format_column_name(name), _MAX_CELL_LENGTH) for name in columns]
-    return TextTable.from_columns(["Medians", *headers], cells, range(1 + len(columns)))
+    return TextTable.from_columns(["Medians", *headers], cells, range(1, len(cells)))
+
+
+def _format_titles(summary: Summary) -> list[str]:
+    return [format_title(summary, cluster["cluster"]) for cluster in summary["clusters"]]
+
+
+def build_total_table(summary: Summary) -> TextTable | None:
+    """Each cluster's total of each summed column with its share, then the totals of all rows."""
+    if "sums" not in summary:
+        return None
+    headers = ["Totals", "Rows", "Share"]
+    clusters = summary["clusters"]
+    columns = [
+        [*_format_titles(summary), "all rows"],
+        [*(f"{cluster['size']:,}" for cluster in clusters), f"{summary['clustered_rows']:,}"],
+        [*(format_share(cluster["share"]) for cluster in clusters), ""],
+    ]
+    for name, overall_total in summary["sums"].items():
+        sums = [cluster["sums"][name] for cluster in clusters]
+        headers += [truncate_end(format_column_name(name), _MAX_CELL_LENGTH), "Share"]
+        columns.append(format_number_column([*(entry["total"] for entry in sums), overall_total]))
+        columns.append([*(format_share(entry["share"]) for entry in sums), ""])
+    return TextTable.from_columns(headers, columns, range(1, len(columns)))
+
+
+def build_refit_table(summary: Summary) -> TextTable | None:
+    """How far each center moved in a refit, and how much its rows under the two models overlap."""
+    if "refit" not in summary:
+        return None
+    refit = summary["refit"]
+    clusters = summary["clusters"]
+    headers = ["Refit", "Overlap", "Moved by"]
+    columns = [
+        _format_titles(summary),
+        list(map(format_percentage, refit["overlaps"][: len(clusters)])),
+        format_number_column(refit["shifts"][: len(clusters)]),
+    ]
+    if "center" in clusters[0]:
+        previous = _format_center_columns(summary, [cluster["previous_center"] for cluster in clusters])
+        current = _format_center_columns(summary, [cluster["center"] for cluster in clusters])
+        headers += map(format_column_name, summary["columns"])
+        columns += [list(map("{} → {}".format, *pair)) for pair in zip(previous, current, strict=True)]
+    return TextTable.from_columns(headers, columns, range(1, len(columns)))
+
+
+def build_step_table(summary: Summary) -> TextTable:
+    """The centers at each step of Lloyd's iteration, in the original units."""
+    steps = summary["steps"]
+    columns = [
+        [str(step) if cluster == 0 else "" for step in range(len(steps)) for cluster in range(summary["k"])],
+        [str(cluster) for _ in steps for cluster in range(summary["k"])],
+        *_format_center_columns(summary, [center for centers in steps for center in centers]),
+    ]
+    headers = ["Step", "Cluster", *map(format_column_name, summary["columns"])]
+    return TextTable.from_columns(headers, columns, range(len(columns)))
+
+
+def build_example_table(summary: Summary) -> TextTable | None:
+    """The values of the rows nearest each center of a table."""
+    examples = [(cluster, row) for cluster in summary["clusters"] for row in cluster.get("examples", ())]
+    if not examples or "described_columns" not in summary:
+        return None
+    names = summary["described_columns"]
+    columns = [
+        [format_title(summary, cluster["cluster"]) for cluster, _ in examples],
+        [row["name"] for _, row in examples],
+    ]
+    for index, name in enumerate(names):
+        values = [row["values"][index] for _, row in examples]
+        is_numeric = name in summary["overall"]["medians"]
+        columns.append(format_number_column(values) if is_numeric else [value or "" for value in values])
+    headers = ["Cluster", summary["name"] or "Row", *map(format_column_name, names)]
+    return TextTable.from_columns(headers, columns, range(2, len(columns)))
 
 
 def _format_top_level(shares: dict[str, float]) -> str:
@@ -129,20 +211,19 @@ def build_center_table(summary: Summary) -> TextTable | None:
     """The centers in the original units, with levels as shares. None if the summary has no centers."""
     if "center" not in summary["clusters"][0]:
         return None
+    columns = _format_center_columns(summary, [cluster["center"] for cluster in summary["clusters"]])
+    headers = ["Cluster", *map(format_column_name, summary["columns"])]
+    return TextTable.from_columns(headers, [_format_titles(summary), *columns], range(1, len(headers)))
+
+
+def _format_center_columns(summary: Summary, centers: list[list[float]]) -> list[list[str]]:
     level_prefixes = tuple(f"{name}=" for name in summary.get("categorical", ()))
-    formatters = [
-        "{:.0%}".format if name.startswith(level_prefixes) else format_number for name in summary["columns"]
+    return [
+        list(map(format_percentage, values))
+        if name.startswith(level_prefixes)
+        else format_number_column(values)
+        for name, values in zip(summary["columns"], zip(*centers, strict=True), strict=True)
     ]
-    rows = [
-        [
-            str(cluster["cluster"]),
-            *(format_value(value) for format_value, value in zip(formatters, cluster["center"], strict=True)),
-        ]
-        for cluster in summary["clusters"]
-    ]
-    return TextTable(
-        ["Cluster", *map(format_column_name, summary["columns"])], rows, range(1 + len(formatters))
-    )
 
 
 def build_prediction_table(summary: Summary, max_rows: int) -> TextTable:
@@ -153,13 +234,13 @@ def build_prediction_table(summary: Summary, max_rows: int) -> TextTable:
     priorities = shares if drift is None else np.abs(shares - drift["shares_then"])
     clusters = np.sort(np.argsort(-priorities, kind="stable")[:max_rows]).tolist()
     columns = {
-        "Cluster": list(map(str, clusters)),
+        "Cluster": [format_title(summary, cluster) for cluster in clusters],
         "Size": [f"{sizes[cluster]:,}" for cluster in clusters],
         "Share": [format_share(shares[cluster]) for cluster in clusters],
     }
     if drift is not None:
         columns["In the fit"] = [format_share(drift["shares_then"][cluster]) for cluster in clusters]
-    numeric_columns = range(len(columns))
+    numeric_columns = range(1, len(columns))
     if drift is not None and drift["clusters"]:
         columns[""] = ["changed" * (cluster in drift["clusters"]) for cluster in clusters]
     descriptions = dict(enumerate(summary["descriptions"]))

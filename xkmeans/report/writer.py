@@ -1,5 +1,7 @@
 """The files of a run."""
 
+from __future__ import annotations
+
 import csv
 import io
 import json
@@ -18,6 +20,7 @@ from ..io.output_directory import OutputDirectory, open_output_directory
 from ..io.paths import PathLike
 from ..io.shards.labels import escape_formula
 from ..pipeline.inputs import PipelineInput
+from ..utils.keywords import suggest_keywords
 from .figures import draw_figures, list_figure_names
 from .summary import Run, Summary
 
@@ -29,14 +32,39 @@ _ROUNDED_FORMAT = "%.12g"  # hides the rounding error of a ratio or an inverse t
 _ROUND_TRIP_FORMATS = {"float32": "%.9g", "float64": "%.17g"}
 
 
+@suggest_keywords
 def write_folder(
     run: Run, folder: PathLike, *, report: bool = True, overwrite: bool = False, started: float | None = None
 ) -> Summary:
-    """Write the labels, centres, model and summary, and with `report` the figures and the page.
+    """Write the labels, centres, model, summary and report of a run.
 
-    The files replace all those of the previous run in `folder`, or none. Any other file is replaced only
-    with `overwrite`. Returns the summary, which has `seconds` if `started`, a value of `time.perf_counter`,
-    is given.
+    The files replace all those of the previous run in `folder`, or none.
+
+    Parameters
+    ----------
+    run : Run
+        The model and its data.
+    folder : path
+        The output directory. It is created if necessary.
+    report : bool, default=True
+        Whether to write the pictures and `report.html`.
+    overwrite : bool, default=False
+        Whether to replace files that no run wrote, or that were edited since.
+    started : float, default=None
+        A value of `time.perf_counter`, from which the summary counts its `seconds`.
+
+    Returns
+    -------
+    dict
+        The contents of `summary.json`.
+
+    Examples
+    --------
+    >>> from xkmeans import kmeans, read_table
+    >>> from xkmeans.report import Run, write_folder
+    >>> melons = read_table("examples/watermelon.csv")
+    >>> write_folder(Run(melons, kmeans(melons, 3)), "run", report=False)["files"]
+    ['labels.csv', 'model.npz', 'centers.csv', 'summary.json']
     """
     with open_output_directory(folder, "fit", overwrite) as directory:
         report = report and run.has_labels
@@ -81,7 +109,9 @@ def write_run(run: Run, directory: OutputDirectory, report: bool, start_time: fl
         # Arrow releases the GIL, so it writes the labels while Matplotlib draws.
         label_paths = [staging_directory / name for name in run.input.get_label_names()]
         labels_written = (
-            pool.submit(run.input.write_labels, run.assignment, label_paths) if run.has_labels else None
+            pool.submit(run.input.write_labels, run.assignment, label_paths, run.model.names)
+            if run.has_labels
+            else None
         )
         run.build_saved_model().save(staging_directory / "model.npz")
         _write_centers(run, staging_directory / "centers.csv")
@@ -92,7 +122,9 @@ def write_run(run: Run, directory: OutputDirectory, report: bool, start_time: fl
         if report:
             from .html import write_page
 
-            write_page(run, draw_figures(run, staging_directory), staging_directory / "report.html")
+            write_page(
+                summary, run.profile, draw_figures(run, staging_directory), staging_directory / "report.html"
+            )
         if labels_written is not None:
             labels_written.result()
 
@@ -102,9 +134,12 @@ def write_run(run: Run, directory: OutputDirectory, report: bool, start_time: fl
         summary["files"] = [name for name in names[:-1] if (staging_directory / name).exists()] + names[-1:]
         if start_time is not None:
             summary["seconds"] = time.perf_counter() - start_time
-        text = json.dumps(summary, indent=2, ensure_ascii=False) + "\n"
-        (staging_directory / "summary.json").write_text(text, encoding="utf-8")
+        write_summary(summary, staging_directory / "summary.json")
     return summary
+
+
+def write_summary(summary: Summary, path: Path) -> None:
+    path.write_text(json.dumps(summary, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
 def _write_centers(run: Run, path: Path) -> None:
@@ -121,7 +156,7 @@ def _write_centers(run: Run, path: Path) -> None:
             file.writelines(line_format % (index, *center) for index, center in numbered_centers)
 
 
-def _write_frame(frame: "pd.DataFrame", path: Path) -> None:
+def _write_frame(frame: pd.DataFrame, path: Path) -> None:
     columns = [frame[name].tolist() for name in frame.columns]
     with path.open("w", encoding="utf-8", newline="") as file:
         _write_csv_rows(file, [list(frame.columns), *zip(*columns, strict=True)])

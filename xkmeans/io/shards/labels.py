@@ -1,7 +1,7 @@
 """The labels of shards: read beside other columns, and written to one file for each shard, in batches."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,7 +10,7 @@ import numpy as np
 
 from ...arrays import Array, generate_slices
 from ...utils.atomic import replace_atomically
-from ..columns import make_assignment_names
+from ..columns import make_assignment_names, make_unique_name
 from ..paths import PARQUET_SUFFIXES
 from .base import Shard, Shards
 from .opening import read_shards
@@ -68,7 +68,7 @@ def iterate_assignment(
         yield from _iterate_shard_assignment(part, pairs, offset, columns)
 
 
-def write_labels(shards: Shards, assignment: Array, paths: Sequence[Path]) -> None:
+def write_labels(shards: Shards, assignment: Array, paths: Sequence[Path], names: Mapping[int, str]) -> None:
     """Write `assignment` (n, 2 × ranks) to one path for each shard, in the format of the path's suffix."""
     pairs = read_shards(assignment)
     rank_count = pairs.shape[1] // 2
@@ -78,7 +78,9 @@ def write_labels(shards: Shards, assignment: Array, paths: Sequence[Path]) -> No
                 shape = (part.file_row_count,) if rank_count == 1 else (part.file_row_count, rank_count)
                 _write_npy(_iterate_shard_assignment(part, pairs, offset, ()), shape, temporary_path)
             else:
-                _write_table(_iterate_shard_assignment(part, pairs, offset, part.id_columns), temporary_path)
+                _write_table(
+                    _iterate_shard_assignment(part, pairs, offset, part.id_columns), temporary_path, names
+                )
 
 
 def _iterate_shard_assignment(
@@ -111,11 +113,11 @@ def _write_npy(batches: Iterator[AssignmentBatch], shape: tuple[int, ...], path:
         file.writelines(batch.values[:, ::2].astype(np.int32).tobytes() for batch in batches)
 
 
-def _write_table(batches: Iterator[AssignmentBatch], path: Path) -> None:
+def _write_table(batches: Iterator[AssignmentBatch], path: Path, names: Mapping[int, str]) -> None:
     import pyarrow.csv
     import pyarrow.parquet
 
-    tables = map(_build_table, batches)
+    tables: Iterator[pa.Table] = (_build_table(batch, names) for batch in batches)
     writer_class = pyarrow.parquet.ParquetWriter
     if path.suffix.lower() == ".csv":
         tables = map(_escape_formulas, tables)
@@ -127,7 +129,7 @@ def _write_table(batches: Iterator[AssignmentBatch], path: Path) -> None:
             writer.write_table(table)
 
 
-def _build_table(batch: AssignmentBatch) -> "pa.Table":
+def _build_table(batch: AssignmentBatch, names: Mapping[int, str]) -> "pa.Table":
     import pyarrow as pa
 
     id_names = [] if batch.columns is None else batch.columns.schema.names
@@ -137,7 +139,12 @@ def _build_table(batch: AssignmentBatch) -> "pa.Table":
         pa.array(values if index % 2 else values.astype(np.int32), mask=has_no_cluster)
         for index, values in enumerate(batch.values.T)
     ]
-    return pa.table([*id_arrays, *arrays], [*id_names, *make_assignment_names(len(arrays) // 2, id_names)])
+    table = pa.table([*id_arrays, *arrays], [*id_names, *make_assignment_names(len(arrays) // 2, id_names)])
+    if not names:
+        return table
+    from ..tables.cluster_names import NAME_COLUMN, build_name_column
+
+    return table.append_column(make_unique_name(NAME_COLUMN, id_names), build_name_column(arrays[0], names))
 
 
 def _escape_formulas(table: "pa.Table") -> "pa.Table":

@@ -1,7 +1,7 @@
 """A matrix for k-means, with the link from its rows back to the rows of the input files."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -15,8 +15,10 @@ from ...utils.sampling import draw_row_indices
 from ..columns import make_assignment_names, make_column_names, make_unique_name, make_unique_names
 from ..paths import PathLike, check_no_input_overwrite, get_format
 from .categorical_feature import get_missing_spellings
-from .raw_table import RawTable, SourceFile
+from .cluster_names import NAME_COLUMN, build_name_column
+from .raw_table import RawTable, ReadOptions, SourceFile
 from .spellings import build_canonical_names, format_spelling_notes
+from .values import parse_columns, resolve_columns
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -72,6 +74,12 @@ class Dataset:
         if self.missing_labels:
             cells = cells.mask(cells.isin(self.missing_labels))
         return cells.map(self.canonical_labels).fillna(cells) if self.canonical_labels else cells
+
+    def with_weights(self, column: str) -> Self:
+        """Return the dataset with the weights in `column` of its input."""
+        name = self.raw_table.find_column(column)
+        weights = read_weights(self.raw_table, name, getattr(self, "read_options", ReadOptions()))
+        return replace(self, weights=weights[self.usable], weight_column=name)
 
     def with_label(self, label: str | None, exact_names: bool, missing: Sequence[str]) -> Self:
         if label is None:
@@ -147,7 +155,7 @@ class Dataset:
             dataset = model.preparation.read_rows(self)
         dataset = dataset.filter_for_metric(model.metric)
         labels, distances = dataset.assign_clusters(model)
-        dataset.write_assignment(labels, distances, path)
+        dataset.write_assignment(labels, distances, path, model.names)
 
     def assign_clusters(self, model: "Clustering") -> tuple[np.ndarray, np.ndarray]:
         """The cluster of each row of the matrix, and its distance from the center."""
@@ -161,7 +169,11 @@ class Dataset:
         return to_host(labels), to_host(distances)
 
     def write_assignment(
-        self, labels: np.ndarray, distances: np.ndarray, path: PathLike | Sequence[PathLike]
+        self,
+        labels: np.ndarray,
+        distances: np.ndarray,
+        path: PathLike | Sequence[PathLike],
+        names: Mapping[int, str],
     ) -> None:
         """`labels` and `distances` are (n,), or (n, ranks) for several centers of each row."""
         output_paths = [Path(path)] if isinstance(path, str | os.PathLike) else list(map(Path, path))
@@ -175,13 +187,19 @@ class Dataset:
         added_columns = dict(
             zip(make_assignment_names(len(arrays) // 2, self.raw_table.columns), arrays, strict=True)
         )
+        if names:
+            added_columns[make_unique_name(NAME_COLUMN, self.raw_table.columns)] = build_name_column(
+                arrays[0], names
+            )
         for (file, rows), output_path in zip(self.raw_table.iterate_files(), output_paths, strict=True):
             with replace_atomically(output_path) as temporary_path:
                 if file.write is None or get_format(output_path) == "arrays":
                     with temporary_path.open("wb") as stream:
                         np.save(stream, all_labels[rows])
                 else:
-                    file.write(temporary_path, {name: values[rows] for name, values in added_columns.items()})
+                    file.write(
+                        temporary_path, {name: values[rows] for name, values in added_columns.items()}, False
+                    )
 
     def check_output_paths(self, output_paths: Sequence[Path]) -> None:
         """Raise ValueError unless the labels of each input can be written to its path."""
@@ -202,3 +220,14 @@ class Dataset:
                 raise ValueError(f"Labels keep the format of {file.name}: end {path.name} in {file.suffix}.")
             if file.write_error:
                 raise ValueError(file.write_error)
+
+
+def read_weights(table: RawTable, name: str, options: ReadOptions) -> np.ndarray:
+    weights = resolve_columns(table, parse_columns(table, [name], options), options)[name].values
+    invalid_rows = np.flatnonzero(~(weights >= 0))
+    if len(invalid_rows):
+        location = table.describe_row_location(invalid_rows[0])
+        raise ValueError(f"The weight {name!r} is blank or negative in {location}; it must be 0 or more.")
+    if not weights.any():
+        raise ValueError(f"The weight {name!r} is 0 in every row of {table.name}.")
+    return weights

@@ -57,7 +57,8 @@ class SourceFile:
     path: Path | None  # None for data in memory
     row_numbers: Sequence[int] | np.ndarray  # of each data row, as the user's editor counts them
     suffix: str  # of its labels file
-    write: Callable[[Path, AddedColumns], None] | None = None  # None if the labels can only be a .npy file
+    # Its third argument drops the last column, which the same function added. None if only .npy is possible.
+    write: Callable[[Path, AddedColumns, bool], None] | None = None
     write_error: str | None = None  # why `write` would lose cells
     # The separators that are ambiguous in 1.234 or 1,234 if no cell of the column shows the decimal mark.
     # Otherwise the decimal mark is a point.

@@ -12,7 +12,7 @@ from ...utils.text import format_list
 from ..cell_types import is_numeric_type
 from ..vectors import find_vector_column
 from .categorical_feature import CategoricalFeature, read_categories
-from .dataset import Dataset
+from .dataset import Dataset, read_weights
 from .features import (
     CONSTANT,
     EMPTY,
@@ -148,7 +148,7 @@ def read_table(
         excluded = dict.fromkeys(table.find_columns(exclude or ()), "excluded")
         roles = {name: "the name", weight: "the weight", label: "the label"}
         excluded |= {column: role for column, role in roles.items() if column is not None}
-        weights = None if weight is None else _read_weights(table, weight, options)
+        weights = None if weight is None else read_weights(table, weight, options)
 
         requested = table.find_columns(columns) if columns else None
         vector_names = table.find_columns([vector] if isinstance(vector, int) else vector or ())
@@ -194,17 +194,6 @@ def _split_keys(names: ColumnNames | int | None) -> Sequence[str | int]:
 
 def _is_typed_number(column: Column) -> bool:
     return not isinstance(column, list) and is_numeric_type(column.type)
-
-
-def _read_weights(table: RawTable, name: str, options: ReadOptions) -> np.ndarray:
-    weights = resolve_columns(table, parse_columns(table, [name], options), options)[name].values
-    invalid_rows = np.flatnonzero(~(weights >= 0))
-    if len(invalid_rows):
-        location = table.describe_row_location(invalid_rows[0])
-        raise ValueError(f"The weight {name!r} is blank or negative in {location}; it must be 0 or more.")
-    if not weights.any():
-        raise ValueError(f"The weight {name!r} is 0 in every row of {table.name}.")
-    return weights
 
 
 def _read_vector_column(

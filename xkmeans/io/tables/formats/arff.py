@@ -1,6 +1,7 @@
 """Weka's ARFF files with dense rows. SciPy's reader is not used, because it ignores a row's extra values."""
 
 import io
+import json
 import re
 from pathlib import Path
 
@@ -34,14 +35,21 @@ def read_arff(path: Path, options: ReadOptions) -> RawTable:
                 "Write numbers with a decimal point, a blank as ?, and text with spaces or commas in quotes."
             )
 
-    def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
+    def write_labels(output_path: Path, added_columns: AddedColumns, replaces_last: bool) -> None:
         output_lines = list(lines)
-        declarations = [f"@attribute {name} numeric\n" for name in added_columns]
+        if replaces_last:
+            output_lines[marker_index - 1] = ""
+            for index, values in zip(indices, rows, strict=True):
+                output_lines[index] = lines[index][: -len(values[-1]) - 1]
+        declarations = [
+            f"@attribute {name} {'string' if values.type == pa.string() else 'numeric'}\n"
+            for name, values in added_columns.items()
+        ]
         output_lines[marker_index] = "".join(declarations) + lines[marker_index]
         delimiter = "," if "," in lines[indices[0]] or len(attributes) == 1 else "\t"
         for values in added_columns.values():
             for index, value in zip(indices, values.to_pylist(), strict=True):
-                output_lines[index] += f"{delimiter}{'?' if value is None else value}"
+                output_lines[index] += f"{delimiter}{'?' if value is None else _quote(value)}"
         write_text(output_path, byte_order_mark + "\n".join(output_lines) + "\n", options.encoding)
 
     cells = (
@@ -52,6 +60,10 @@ def read_arff(path: Path, options: ReadOptions) -> RawTable:
     non_features = {name: reason for name, reason in zip(columns, reasons, strict=True) if reason}
     file = SourceFile(path, np.array(indices) + 1, ".arff", write_labels, ambiguous_separators="")
     return RawTable(columns, (file,), non_features=non_features)
+
+
+def _quote(value: object) -> object:
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value
 
 
 def _unquote(value: str) -> str:

@@ -19,6 +19,7 @@ from ....utils.text import format_bytes
 from ...columns import make_column_names
 from ...limits import MAX_LINE_BYTES, check_grid_size, check_memory
 from ...paths import get_format_suffix
+from ...shards.labels import escape_formula
 from ..layout import Layout, find_filled_rows, find_layout
 from ..numbers import count_matches, parse_numbers
 from ..raw_table import AddedColumns, RawTable, ReadOptions, SourceFile, build_columns, is_empty
@@ -71,8 +72,8 @@ def read_delimited(path: Path, options: ReadOptions) -> RawTable:
         layout = _align_header(layout, records, delimiter, path.name)
         columns = list(map(layout.select_data, records.grid))
 
-    def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
-        labeled_text = _append_columns(records, layout, delimiter, added_columns)
+    def write_labels(output_path: Path, added_columns: AddedColumns, replaces_last: bool) -> None:
+        labeled_text = _append_columns(records, layout, delimiter, added_columns, replaces_last)
         write_text(output_path, byte_order_mark + labeled_text, options.encoding)
 
     suffix = get_format_suffix(path)
@@ -260,7 +261,17 @@ def _has_row_names(layout: Layout, records: _Records, delimiter: str) -> bool:
     return not any(matches_all(left, integer) and matches_all(right, continuation) for left, right in pairs)
 
 
-def _append_columns(records: _Records, layout: Layout, delimiter: str, added_columns: AddedColumns) -> str:
+def _escape_cells(cells: pa.Array, delimiter: str) -> pa.Array:
+    """Quote `cells` where necessary, and keep a spreadsheet from evaluating them. Few are distinct."""
+    encoded = cells.dictionary_encode()
+    texts = map(escape_formula, encoded.dictionary.to_pylist())
+    quoted = ['"' + text.replace('"', '""') + '"' if set(text) & {'"', delimiter} else text for text in texts]
+    return pa.array(quoted, pa.string()).take(encoded.indices)
+
+
+def _append_columns(
+    records: _Records, layout: Layout, delimiter: str, added_columns: AddedColumns, replaces_last: bool
+) -> str:
     """The file's text, with cells appended to the header and to each data row."""
     data_counts = records.cell_counts[layout.data_rows]
     column_count = int(data_counts.max())
@@ -279,7 +290,11 @@ def _append_columns(records: _Records, layout: Layout, delimiter: str, added_col
     new_cells = [pc.binary_repeat(delimiter, pa.array(column_count - data_counts))]
     for values in added_columns.values():
         text = pc.fill_null(pc.cast(values, pa.string()), "NA" if delimiter == " " else "")
-        new_cells.append(pc.replace_substring(text, ".", ",") if uses_decimal_comma else text)
+        if values.type == pa.string():
+            text = _escape_cells(text, delimiter)
+        elif uses_decimal_comma:
+            text = pc.replace_substring(text, ".", ",")
+        new_cells.append(text)
 
     # Suffix 0 is for the rows that are not data, 1 is for the header, and the rest are for the data rows.
     data_suffixes = pc.binary_join_element_wise(*new_cells, delimiter)
@@ -288,6 +303,10 @@ def _append_columns(records: _Records, layout: Layout, delimiter: str, added_col
     suffix_indices[layout.data_rows] = 2 + np.arange(len(layout.data_rows))
     contents = pc.utf8_rtrim(records.text, "\r\n")
     line_ending = records.text[0].as_py().removeprefix(contents[0].as_py()) or "\n"
+    if replaces_last:
+        separator = f"\\x{{{ord(delimiter):x}}}"
+        shortened = pc.replace_substring_regex(contents, f'{separator}("([^"]|"")*"|[^"{separator}]*)$', "")
+        contents = pc.if_else(suffix_indices > 0, shortened, contents)
     lines = pc.binary_join_element_wise(
         contents,
         suffixes.cast(contents.type).take(suffix_indices),

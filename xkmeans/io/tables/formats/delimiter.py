@@ -45,8 +45,9 @@ def _detect_delimiter(lines: pa.Array, requested_columns: Sequence[str]) -> str:
     # The delimiter must occur in a data row, and not only in a title.
     middle_line = head[len(head) // 2].strip(" ")
     sample = "\n".join(head[: max(3, _SAMPLE_CHARACTERS // len(middle_line or " "))])
+    unquoted_line = _QUOTED_CELL.sub('""', middle_line)
     for characters in (_DELIMITERS, " "):
-        candidates = [candidate for candidate in characters if candidate in middle_line]
+        candidates = [candidate for candidate in characters if candidate in unquoted_line]
         if candidates and (delimiter := _choose_delimiter(sample, candidates)):
             # If the header is a single name, a cell such as 1,5 is one number with a decimal comma.
             if delimiter not in head[0] and not parse_numbers(pa.array(head[1:])).is_non_numeric.any():

@@ -101,13 +101,14 @@ def _read_sheet(sheet: CalamineSheet, path: Path, options: ReadOptions) -> RawTa
     grid = [pa.chunked_array([list(map(_format_value, values))], pa.string()) for values in value_columns]
     layout = find_layout(grid, path.name, options, first_row_number=origin[0] + 1)
 
-    def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
+    def write_labels(output_path: Path, added_columns: AddedColumns, replaces_last: bool) -> None:
         new_cells = zip(*(values.to_pylist() for values in added_columns.values()), strict=True)
         suffixes: dict[int | None, Sequence[Any]] = dict(
             zip(layout.data_rows.tolist(), new_cells, strict=True)
         )
         suffixes[layout.header_row] = list(added_columns)
-        labeled_rows = [[*row, *suffixes.get(index, ())] for index, row in enumerate(rows)]
+        stop = -1 if replaces_last else None
+        labeled_rows = [[*row[:stop], *suffixes.get(index, ())] for index, row in enumerate(rows)]
         _write_sheet(output_path, sheet_name, origin, labeled_rows, negative_cells)
 
     negative_cells = {}

@@ -24,17 +24,22 @@ def read_jsonl(path: Path, options: ReadOptions) -> RawTable:
     if not records:
         raise ValueError(f"{path.name} is empty.")
 
-    def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
+    def write_labels(output_path: Path, added_columns: AddedColumns, replaces_last: bool) -> None:
         # The fields are inserted before each closing brace, so every other character is preserved.
         template = ", ".join(f"{json.dumps(name)}: %s" for name in added_columns)
         columns = [
-            ["null" if value is None else value for value in column.to_pylist()]
+            [value if isinstance(value, int | float) else json.dumps(value) for value in column.to_pylist()]
             for column in added_columns.values()
         ]
         pieces = [byte_order_mark]
         start = 0
         for record, end, fields in zip(records, end_offsets, zip(*columns, strict=True), strict=True):
-            pieces += [text[start : end - 1], ", " if record else "", template % fields]
+            stop = (
+                text.rindex(f", {json.dumps(next(iter(added_columns)))}: ", start, end)
+                if replaces_last
+                else end - 1
+            )
+            pieces += [text[start:stop], ", " if record else "", template % fields]
             start = end - 1
         write_text(output_path, "".join([*pieces, text[start:]]), options.encoding)
 

@@ -70,8 +70,8 @@ def _build_raw_table(
     if not len(table):
         raise ValueError(f"{path.name} has no rows.")
 
-    def write_labels(output_path: Path, added_columns: AddedColumns) -> None:
-        labeled = table
+    def write_labels(output_path: Path, added_columns: AddedColumns, replaces_last: bool) -> None:
+        labeled = table.remove_column(table.num_columns - 1) if replaces_last else table
         for name, values in added_columns.items():
             labeled = labeled.append_column(name, values)
         with output_path.open("wb") as output:

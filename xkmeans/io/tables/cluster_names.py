@@ -1,0 +1,42 @@
+"""The column `cluster_name` of a labels file."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..columns import make_unique_name
+from .formats import read_raw_table
+from .raw_table import ReadOptions
+
+NAME_COLUMN = "cluster_name"
+
+
+def build_name_column(labels: pa.Array, names: Mapping[int, str]) -> pa.Array:
+    """Return the name of each of `labels`. An unnamed cluster gets its number, and a null stays null."""
+    numbers = labels.cast(pa.string())
+    indices = pc.index_in(numbers, pa.array(list(map(str, names)), pa.string()))
+    return pc.coalesce(pa.array(list(names.values()), pa.string()).take(indices), numbers)
+
+
+def rename_labels(
+    path: Path, output_path: Path, names: Mapping[int, str], has_names: bool, read_options: dict[str, Any]
+) -> None:
+    """Copy the labels file `path` with a column of `names`, which replaces the old one if it `has_names`."""
+    table = read_raw_table(path, ReadOptions(**read_options))
+    columns = list(table.columns)
+
+    def find_added_column(name: str, default_index: int) -> str:
+        # A suffix made the name unique among those of the input. A file without a header has no names.
+        matches = [column for column in columns if re.fullmatch(rf"{name}(_\d+)?", column)]
+        return (matches or [columns[default_index]])[-1]
+
+    cells = table.get_text(find_added_column("cluster", -3 if has_names else -2)).combine_chunks()
+    labels = pc.if_else(pc.utf8_is_digit(cells), cells, None)  # a row without a cluster may have "NA"
+    name_column = find_added_column(NAME_COLUMN, -1) if has_names else make_unique_name(NAME_COLUMN, columns)
+    write = table.files[0].write
+    assert write is not None
+    write(output_path, {name_column: build_name_column(labels, names)}, has_names)
