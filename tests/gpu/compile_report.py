@@ -1,9 +1,10 @@
-"""Compiles kernels for GPUs that need not be present: `python -m tests.gpu.compile_report < requests.json`.
+"""Compiles kernels for GPUs that need not be present: `python -m tests.gpu.compile_report < requests.pickle`.
 
 This is a process of its own, because one that has imported Triton to interpret cannot compile.
 """
 
 import json
+import pickle
 import re
 import subprocess
 import sys
@@ -11,7 +12,8 @@ from importlib import import_module
 
 import triton
 
-from xkmeans.kernels.cuda.launch import Variant, compile_kernel, get_cubin_path, get_parameter_types
+from xkmeans.arrays.nested import iterate_arrays
+from xkmeans.kernels.cuda.launch import compile_kernel, get_cubin_path, get_parameter_types
 
 INSTRUCTION = re.compile(
     r"/\*(?P<address>[0-9a-f]{4,})\*/\s+(?:@!?U?P\d\s+)?(?P<opcode>\w+)(?P<operands>.*?);"
@@ -39,22 +41,18 @@ def list_product_loop_opcodes(path):
     return min(loops, key=len, default=[])
 
 
-def describe_binary(module, name, arguments, num_warps, num_stages, capability):
+def describe_binary(module, name, variant, capability):
     kernel = getattr(import_module(module), name)
-    binary = compile_kernel(kernel, Variant(tuple(map(tuple, arguments)), num_warps, num_stages), capability)
+    binary = compile_kernel(kernel, variant, capability)
     path = get_cubin_path(binary)
     usage = dict(re.findall(r"(REG|STACK):(\d+)", run_cuobjdump("-res-usage", path)))
     return {
         "kernel": name,
         "capability": capability,
-        "constants": {
-            name: value
-            for name, (kind, value) in zip(kernel.arg_names, arguments, strict=True)
-            if kind == "constexpr"
-        },
-        "argument_count": sum(kind != "constexpr" for kind, _ in arguments),
+        "constants": dict(variant.constants),
+        "argument_count": len(list(iterate_arrays(variant.types))),
         "parameter_types": get_parameter_types(binary),
-        "thread_count": 32 * num_warps,
+        "thread_count": 32 * variant.num_warps,
         "shared_bytes": binary.metadata.shared,
         "scratch_bytes": binary.metadata.global_scratch_size,
         "register_count": int(usage["REG"]),
@@ -65,4 +63,4 @@ def describe_binary(module, name, arguments, num_warps, num_stages, capability):
 
 
 if __name__ == "__main__":
-    print(json.dumps([describe_binary(*request) for request in json.load(sys.stdin)]))
+    print(json.dumps([describe_binary(*request) for request in pickle.load(sys.stdin.buffer)]))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -36,19 +37,18 @@ def launch_every_kernel(cuda, context, d, dtype, metric):
 
 def compile_variants(launches, capabilities):
     requests = [
-        [kernel.__module__, kernel.__name__, *variant, capability]
+        [kernel.__module__, kernel.__name__, variant, capability]
         for kernel, variant in dict.fromkeys(launches)
         for capability in capabilities
     ]
     process = subprocess.run(
         [sys.executable, "-m", "tests.gpu.compile_report"],
-        input=json.dumps(requests),
+        input=pickle.dumps(requests),
         capture_output=True,
-        text=True,
         cwd=ROOT,
         env=os.environ | {"TRITON_INTERPRET": "0"},
     )
-    assert process.returncode == 0, process.stderr
+    assert process.returncode == 0, process.stderr.decode()
     return json.loads(process.stdout)
 
 

@@ -27,7 +27,7 @@ def test_bounded_passes_and_incremental_sums_are_exact(compare, d, k, dtype, met
     X[-1] = 0
     comparison = compare(X, metric, np.random.default_rng(0).random((1, len(X))))
     comparison.check_iterations(X[None, :k].astype(float), 4)
-    assert comparison.assigner.bounds is not None
+    assert comparison.assigner.bounds.margins is not None
 
 
 @pytest.mark.usefixtures("bounds_at_any_size")
@@ -38,7 +38,7 @@ def test_tiles_score_only_the_centers_that_may_be_nearest(compare):
 
     def count_scored_centers(centers):
         comparison.check_iterations(centers)
-        return to_host(comparison.assigner.workspace.center_counts).tolist()
+        return to_host(comparison.assigner.bounds.center_counts).tolist()
 
     comparison.check_iterations(centers)
     assert count_scored_centers(centers + 0.01) == [200, 200, 200]
@@ -57,7 +57,7 @@ def test_more_panels_than_bits_in_a_candidate_word(compare):
     comparison = compare(np.array([[5.0004], [5.0006], [2058.7], [-500]]))
     for shift in (0, 0.0002):
         comparison.check_iterations(centers + shift)
-    rescore_count = to_host(comparison.assigner.counters.rescore_counts[0]).item()
+    rescore_count = to_host(comparison.assigner.waves[0].rescore_count).item()
     assert 2 <= rescore_count <= 3  # the last row has one candidate
 
 
@@ -99,7 +99,7 @@ def test_differences_below_float16_are_decided_in_float64(compare):
     centers = np.vstack([X[X[:, 0].argmin()] + offsets, X[X[:-1, 0].argmax()] + offsets, np.eye(32)[:2]])
     comparison = compare(X)
     comparison.check_iterations(centers[None])
-    assert to_host(comparison.assigner.counters.rescore_counts[0]) == [121]
+    assert to_host(comparison.assigner.waves[0].rescore_count) == [121]
     assert to_host(comparison.assigner.state.is_tied)[0].nonzero()[0].tolist() == [120]
 
 
@@ -122,7 +122,7 @@ def test_bounds_hold_for_subnormal_rows_and_clipped_centers(compare, context, d)
         distances = np.linalg.norm(X[:, None] - centers[0] * factor, axis=2) * scale
         upper_bounds = to_host(assigner.state.upper_bounds)[0]
         assert np.all(distances.min(axis=1) <= upper_bounds)
-        if assigner.bounds is not None:
+        if assigner.bounds.margins is not None:
             codes = to_host(assigner.bounds.margins)[0, :28].astype(np.int32)
             margins = ((codes + to_host(assigner.bounds.margin_biases)) << 19).view(np.float32)
             true_margins = (distances - upper_bounds[:, None]).min(axis=0)
@@ -164,8 +164,8 @@ def test_16_bit_rows_are_read_in_place(compare, context, launches, dtype, pointe
     centers = comparison.check_iterations(X[None, :3].astype(np.float32))
     actual, expected = comparison.assign_rows(centers)
     np.testing.assert_allclose(to_host(actual.costs), expected.costs)
-    readers = [variant for kernel, variant in launches if kernel.__code__.co_varnames[0] == "data_ptr"]
-    assert {variant.arguments[0][0] for variant in readers} == {pointer_type}
+    readers = [variant for kernel, variant in launches if kernel.__code__.co_varnames[0] == "data"]
+    assert {variant.types[0].data.partition(":")[0] for variant in readers} == {pointer_type}
 
 
 def test_a_new_n_or_k_compiles_nothing(compare, launches):

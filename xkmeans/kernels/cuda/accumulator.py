@@ -8,16 +8,23 @@ from triton import cdiv
 from ...arrays import Array, get_center_dtype, to_host
 from ..block import Block
 from ..statistics import SCALAR_COLUMN_COUNT, ClusterStatistics
+from .arguments import Points
 from .buckets import Buckets
 from .launch import launch_kernel
-from .sums import MAX_LIMB_BITS, add_rows_kernel, read_statistics_kernel
+from .packing import get_points
+from .sums import (
+    MAX_LIMB_BITS,
+    MIN_ENTRIES_PER_RANGE,
+    FixedPointFormat,
+    add_rows_kernel,
+    read_statistics_kernel,
+)
 from .tiles import MAX_WARPS, select_row_tile
 
 _ROWS_PER_BUCKET = 1024  # larger clusters get several buckets, while there are few in all
 _MAX_COPIED_BUCKETS = 2048
-_MIN_ENTRIES_PER_RANGE = 32
 _VALUES_PER_STEP = 256  # eight for each thread, which is one load of float16
-_READ_TILE = (16, 16)
+_READ_TILE_SIZE = 16
 _FLOAT64_BITS = 53
 _FLOAT32_BITS = 24
 _FLOAT16_STEP_EXPONENT = -24
@@ -46,17 +53,6 @@ def measure_weight_range(block: Block) -> ExponentRange:
     return ExponentRange.from_magnitudes(*to_host(xp.stack([smallest, largest])))
 
 
-class FixedPointFormat(NamedTuple):
-    """Each kind of term is multiplied by 2 to the power of its shift, and then split into limbs."""
-
-    limb_bits: int
-    limb_count: int
-    scalar_limb_count: int
-    point_shift: int
-    weight_shift: int
-    norm_shift: int
-
-
 def _has_exact_sums(block: Block, has_weights: bool) -> bool:
     """Whether every term is a multiple of one step, which one limb usually holds."""
     dtype = block.data.dtype
@@ -83,16 +79,20 @@ def compute_fixed_point_format(block: Block, weights: ExponentRange, has_weights
     limb_count = max(cdiv(weight_bits + point_bits + guard_bits, limb_bits), 1)
     scalar_bits = weight_bits + norms.high - norms.low + 1 + min(guard_bits, _FLOAT64_BITS)
 
+    scalar_limb_count = max(limb_count, cdiv(scalar_bits, limb_bits))
+    limbs_per_cluster = limb_count * block.shape[2] + SCALAR_COLUMN_COUNT * scalar_limb_count
+
     def compute_shift(max_exponent: int) -> int:
         return min(max(limb_bits - max_exponent, -1022), 1022)
 
     return FixedPointFormat(
         limb_bits=limb_bits,
         limb_count=limb_count,
-        scalar_limb_count=max(limb_count, cdiv(scalar_bits, limb_bits)),
+        scalar_limb_count=scalar_limb_count,
         point_shift=compute_shift(weights.high + point_exponent),
         weight_shift=compute_shift(weights.high),
         norm_shift=compute_shift(weights.high + norms.high + 1),
+        cluster_stride=cdiv(limbs_per_cluster, 4) * 4,  # whole 32-byte sectors
     )
 
 
@@ -105,11 +105,11 @@ class FixedPointAccumulator:
         xp = block.xp
         _, n, d = block.shape
         self.block = block
-        self.weights = None if weights is None else xp.ascontiguousarray(weights)
+        self.weights = Points.from_array(
+            None if weights is None else xp.ascontiguousarray(weights)[..., None]
+        )
         self.format = compute_fixed_point_format(block, weight_range, weights is not None)
-        limbs_per_cluster = self.format.limb_count * d + SCALAR_COLUMN_COUNT * self.format.scalar_limb_count
-        cluster_stride = cdiv(limbs_per_cluster, 4) * 4  # whole 32-byte sectors
-        self.accumulators = xp.zeros((batch_size * k, cluster_stride), dtype=xp.int64)
+        self.accumulators = xp.zeros((batch_size * k, self.format.cluster_stride), dtype=xp.int64)
         copy_count = min(n // (_ROWS_PER_BUCKET * k), _MAX_COPIED_BUCKETS // (batch_size * k))
         self.buckets = Buckets(xp, batch_size, k, max(copy_count, 1))
         self.summed_labels = xp.empty((batch_size, n), dtype=xp.int32)
@@ -121,54 +121,32 @@ class FixedPointAccumulator:
         xp = self.block.xp
         entries = xp.empty(2 * labels.size, dtype=xp.int64)  # each row may leave a cluster and join another
         self._add_entries(self.buckets.sort_rows(labels, entries, self.summed_labels))
-        cluster_count, cluster_stride = self.accumulators.shape
+        cluster_count = len(self.accumulators)
         d = self.block.shape[2]
-        block_k, block_d = _READ_TILE
-        launch_kernel(
-            read_statistics_kernel,
-            cdiv(cluster_count, block_k) * cdiv(d + SCALAR_COLUMN_COUNT, block_d),
-            num_warps=2,
-            accumulators_ptr=self.accumulators,
-            statistics_ptr=self.statistics.packed,
-            d=d,
-            cluster_count=cluster_count,
-            cluster_stride=cluster_stride,
-            **self.format._asdict(),
-            BLOCK_K=block_k,
-            BLOCK_D=block_d,
-        )
+        grid_size = cdiv(cluster_count, _READ_TILE_SIZE) * cdiv(d + SCALAR_COLUMN_COUNT, _READ_TILE_SIZE)
+        arguments = (self.accumulators, self.format, self.statistics.packed, cluster_count, d)
+        launch_kernel(read_statistics_kernel, grid_size, *arguments, num_warps=2, BLOCK_SIZE=_READ_TILE_SIZE)
         return self.statistics
 
     def _add_entries(self, entries: Array) -> None:
         block = self.block
-        data_batch_size, n, d = block.shape
-        _, block_d = select_row_tile(d)
-        tile_count = cdiv(d, block_d) + 1
-        range_count = min(
-            cdiv(self.summed_labels.size, _MIN_ENTRIES_PER_RANGE), cdiv(2 * MAX_WARPS, tile_count)
-        )
+        _, block_d = select_row_tile(block.shape[2])
+        tile_count = cdiv(block.shape[2], block_d) + 1
+        max_range_count = cdiv(2 * MAX_WARPS, tile_count)
+        range_count = min(cdiv(self.summed_labels.size, MIN_ENTRIES_PER_RANGE.value), max_range_count)
         launch_kernel(
             add_rows_kernel,
             range_count * tile_count,
+            get_points(block),
+            Points.from_array(block.squared_norms[..., None]),
+            self.weights,
+            entries,
+            self.buckets.table,
+            range_count,
+            self.accumulators,
+            self.format,
             num_warps=1,
-            data_ptr=block.data,
-            scales_ptr=block.scales,
-            weights_ptr=self.weights,
-            squared_norms_ptr=block.squared_norms,
-            entries_ptr=entries,
-            bucket_ends_ptr=self.buckets.ends,
-            accumulators_ptr=self.accumulators,
-            data_batch_size=data_batch_size,
-            weights_batch_size=1 if self.weights is None else len(self.weights),
-            n=n,
-            d=d,
-            k=self.buckets.k,
-            copy_count=self.buckets.copy_count,
-            bucket_count=len(self.buckets.ends),
-            range_count=range_count,
-            cluster_stride=self.accumulators.shape[1],
-            **self.format._asdict(),
-            LIMBS_PER_PASS=1 if _has_exact_sums(block, self.weights is not None) else 3,
+            LIMBS_PER_PASS=1 if _has_exact_sums(block, self.weights.data is not None) else 3,
             BLOCK_N=_VALUES_PER_STEP // block_d,
             BLOCK_D=block_d,
         )

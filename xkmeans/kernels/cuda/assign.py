@@ -8,28 +8,30 @@ the second panel and the second lane. That takes two `min` instructions per scor
 import triton
 import triton.language as tl
 
+from .arguments import PackedCenters, PackedRows, RowLists, RowState
 from .error_bounds import UNBOUNDED_SCORE, compute_score_error, compute_search_radius, compute_upper_bound
 from .products import load_operand, multiply_operands
-from .tiles import append_to_list, get_data_index, locate_tile
+from .tiles import append_to_list, get_first_packed_row, locate_tile
 
 
 @triton.jit
 def find_best_two(
     row_operand: tl.tuple,
-    packed_centers_ptr: tl.tensor,
-    center_norms_ptr: tl.tensor,
+    centers: PackedCenters,
+    batch_index: tl.tensor,
     members_ptr: tl.tensor,
     start: tl.tensor,
     stop: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    BLOCK_D: tl.constexpr,
 ) -> tl.tuple:
     """Each row's best two of the scores ‖ĉ‖² − 2x̂·ĉ, and the position of the best.
 
     The positions from `start` to `stop` are those of whole panels of centers, or else of a list of `members`.
     """
+    points_ptr = centers.points + batch_index * centers.padded_k * WIDTH
+    norms_ptr = centers.norms + batch_index * centers.padded_k
     lanes = tl.arange(0, BLOCK_K)
     lane_best = tl.full((BLOCK_N, BLOCK_K), UNBOUNDED_SCORE, tl.float32)
     best = tl.full((BLOCK_N,), UNBOUNDED_SCORE, tl.float32)
@@ -37,16 +39,14 @@ def find_best_two(
     best_panel_start = tl.full((BLOCK_N,), 0, tl.int32)
     for panel_start in range(start, stop, BLOCK_K):
         if members_ptr is None:
-            center_ptrs = packed_centers_ptr + lanes * WIDTH + tl.cast(panel_start, tl.int64) * WIDTH
-            center_norms = tl.load(center_norms_ptr + lanes + panel_start)
+            lane_ptrs = points_ptr + lanes * WIDTH  # which the compiler keeps out of the loop
+            center_operand = load_operand(lane_ptrs, tl.cast(panel_start, tl.int64), WIDTH, IS_RIGHT=True)
+            center_norms = tl.load(norms_ptr + lanes + panel_start)
         else:
-            centers = tl.load(members_ptr + tl.minimum(panel_start + lanes, stop - 1))
-            center_ptrs = packed_centers_ptr + centers.to(tl.int64) * WIDTH
-            center_norms = tl.where(
-                panel_start + lanes < stop, tl.load(center_norms_ptr + centers), UNBOUNDED_SCORE
-            )
-        center_operand = load_operand(center_ptrs, WIDTH, BLOCK_D, IS_RIGHT=True)
-        products = multiply_operands(row_operand, center_operand, WIDTH, BLOCK_D)
+            members = tl.load(members_ptr + tl.minimum(panel_start + lanes, stop - 1)).to(tl.int64)
+            center_operand = load_operand(points_ptr, members, WIDTH, IS_RIGHT=True)
+            center_norms = tl.where(panel_start + lanes < stop, tl.load(norms_ptr + members), UNBOUNDED_SCORE)
+        products = multiply_operands(row_operand, center_operand, WIDTH)
         factors = tl.full(products.shape, -2, tl.float32)
         scores = tl.fma(products, factors, tl.broadcast_to(center_norms[None, :], products.shape))
         lane_best = tl.minimum(lane_best, scores)
@@ -64,63 +64,41 @@ def find_best_two(
 
 @triton.jit
 def assign_labels_kernel(
-    packed_rows_ptr: tl.tensor,
-    row_norms_ptr: tl.tensor,
-    row_errors_ptr: tl.tensor,
-    packed_centers_ptr: tl.tensor,
-    center_norms_ptr: tl.tensor,
+    packed: PackedRows,
+    centers: PackedCenters,
     has_moved_ptr: tl.tensor,
-    is_tied_ptr: tl.tensor,
-    labels_ptr: tl.tensor,
-    upper_bounds_ptr: tl.tensor,
-    ambiguous_rows_ptr: tl.tensor,
-    ambiguous_counts_ptr: tl.tensor,
-    data_batch_size: tl.tensor,
-    row_count: tl.tensor,
-    padded_k: tl.tensor,
+    state: RowState,
+    ambiguous: RowLists,
     WIDTH: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    BLOCK_D: tl.constexpr,
 ) -> None:
     """Give each row the label of its best score, and an upper bound on the distance to that center."""
-    batch_index, start = locate_tile(tl.program_id(0), row_count, BLOCK_N)
-    mask = start + tl.arange(0, BLOCK_N) < row_count
-    rows = tl.minimum(start + tl.arange(0, BLOCK_N), row_count - 1)  # the last row pads the tile
-    outputs = batch_index * row_count + rows
-    ambiguous_rows_ptr += batch_index * row_count
-    ambiguous_counts_ptr += batch_index
+    batch_index, start = locate_tile(tl.program_id(0), packed.row_count, BLOCK_N)
+    mask = start + tl.arange(0, BLOCK_N) < packed.row_count
+    rows = tl.minimum(start + tl.arange(0, BLOCK_N), packed.row_count - 1)  # the last row pads the tile
+    outputs = batch_index * packed.row_count + rows
+    list_ptr = ambiguous.rows + batch_index * packed.row_count
     if tl.load(has_moved_ptr + batch_index) == 0:
         # At most the order of the centers has changed, which matters only to ties.
-        append_to_list(
-            ambiguous_rows_ptr, ambiguous_counts_ptr, rows, mask & (tl.load(is_tied_ptr + outputs) != 0)
-        )
+        is_tied = tl.load(state.is_tied + outputs) != 0
+        append_to_list(list_ptr, ambiguous.lengths + batch_index, rows, mask & is_tied)
         return
 
-    packed_rows = get_data_index(batch_index, data_batch_size) * row_count + rows
-    row_operand = load_operand(packed_rows_ptr + packed_rows * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=False)
-    packed_centers_ptr += batch_index * padded_k * WIDTH
-    center_norms_ptr += batch_index * padded_k
+    packed_rows = get_first_packed_row(packed, batch_index) + rows
+    row_operand = load_operand(packed.points, packed_rows, WIDTH, IS_RIGHT=False)
+    stop = centers.padded_k.to(tl.int32)
     best, second_best, labels = find_best_two(
-        row_operand,
-        packed_centers_ptr,
-        center_norms_ptr,
-        None,
-        0,
-        padded_k.to(tl.int32),
-        WIDTH,
-        BLOCK_N,
-        BLOCK_K,
-        BLOCK_D,
+        row_operand, centers, batch_index, None, 0, stop, WIDTH, BLOCK_N, BLOCK_K
     )
 
-    row_norms = tl.load(row_norms_ptr + packed_rows)
-    row_errors = tl.load(row_errors_ptr + packed_rows)
+    row_norms = tl.load(packed.norms + packed_rows)
+    row_errors = tl.load(packed.errors + packed_rows)
     score_errors = compute_score_error(row_norms, WIDTH)
     upper_bounds = compute_upper_bound(best + row_norms, score_errors, row_errors, WIDTH)
     radii = compute_search_radius(upper_bounds, row_errors, WIDTH)
     is_ambiguous = mask & (row_errors >= 0) & (second_best + row_norms <= radii * radii + score_errors)
-    tl.store(labels_ptr + outputs, labels, mask=mask)
-    tl.store(upper_bounds_ptr + outputs, upper_bounds, mask=mask)
-    tl.store(is_tied_ptr + outputs, 0, mask=mask)
-    append_to_list(ambiguous_rows_ptr, ambiguous_counts_ptr, rows, is_ambiguous)
+    tl.store(state.labels + outputs, labels, mask=mask)
+    tl.store(state.upper_bounds + outputs, upper_bounds, mask=mask)
+    tl.store(state.is_tied + outputs, 0, mask=mask)
+    append_to_list(list_ptr, ambiguous.lengths + batch_index, rows, is_ambiguous)

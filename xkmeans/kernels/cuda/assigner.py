@@ -6,15 +6,15 @@ which each tile looks for candidates among a few centers. Both end by rescoring 
 
 from triton import cdiv
 
-from ...arrays import Array, generate_slices, take_rows
+from ...arrays import Array, take_rows
 from ..block import Block
+from .arguments import CenterHistory, PackedRows, Points, RowLists, RowState, TileBounds, Wave
 from .assign import assign_labels_kernel
 from .bounds import update_bounds_kernel
 from .buckets import Buckets
-from .buffers import Counters, RowState, TileBounds, Workspace
 from .candidates import find_candidates_kernel
 from .launch import launch_kernel
-from .packing import TILE_ROWS, PackedCenters, PackedRows
+from .packing import TILE_ROWS, allocate_packed_centers, get_points, pack_centers, select_tiling
 from .rescore import rescore_kernel
 from .tiles import MAX_WARPS, select_row_tile
 
@@ -28,186 +28,147 @@ _FULL_SCANS = 3
 _FULL_SCANS_AT_LARGE_K = 2
 _LARGE_K = 2048
 
+ROW_STATE_BYTES = 13  # per row: a `RowState`, and an entry of `RowLists`
 _MARGINS_PER_STEP = 1024
 _ROWS_PER_RESCORE = 16
 
 
 class CudaAssigner:
-    """Labels `rows` for successive centers of one shape (B, k, d). Bounds may take `bounds_budget_bytes`."""
+    """Labels `rows` for successive centers of one shape (B, k, d). Bounds may take `bounds_budget_bytes`.
+
+    Its arrays are updated in place, so that a CUDA graph can replay a pass.
+    """
 
     def __init__(
         self, block: Block, rows: PackedRows, shape: tuple[int, ...], bounds_budget_bytes: int
     ) -> None:
         xp = block.xp
-        tiling = rows.tiling
+        batch_size, k, d = shape
         self.block = block
         self.rows = rows
         self.shape = shape
-        self.batch_size, self.k, self.d = shape
-        self.data_batch_size, self.row_count = rows.norms.shape
-        self.centers = PackedCenters(xp, shape, tracks_drift=True)
-        self.padded_k = self.centers.padded_k
-        self.tile_count = self.batch_size * cdiv(self.row_count, TILE_ROWS)
+        self.tiling = select_tiling(d)
+        self.centers = allocate_packed_centers(xp, shape)
+        self.tile_count = batch_size * cdiv(rows.row_count, TILE_ROWS)
         self.uses_bounds = (
-            self.k * tiling.width >= MIN_BOUNDED_WORK
-            and self.k >= MIN_BOUNDED_PANELS * tiling.panel_size
-            and self.row_count >= MIN_BOUNDED_ROWS_PER_CLUSTER * self.k
-            and self.tile_count * (self.padded_k + 4) <= bounds_budget_bytes
+            k * self.tiling.width >= MIN_BOUNDED_WORK
+            and k >= MIN_BOUNDED_PANELS * self.tiling.panel_size
+            and rows.row_count >= MIN_BOUNDED_ROWS_PER_CLUSTER * k
+            and self.tile_count * (self.centers.padded_k + 4) <= bounds_budget_bytes
         )
-        list_length = self.padded_k if self.uses_bounds else 0
-        max_wave_size = max(block.block_bytes // Workspace.count_tile_bytes(tiling, list_length), 1)
-        wave_size = cdiv(self.tile_count, cdiv(self.tile_count, max_wave_size))
-        self.waves = list(generate_slices(self.tile_count, wave_size))
-        self.state = RowState(xp, (self.batch_size, self.row_count))
-        self.counters = Counters(xp, self.batch_size, len(self.waves))
-        self.workspace = Workspace(xp, wave_size, tiling, list_length)
-        self.bounds: TileBounds | None = None
-        self.scan_count = 0
+        labels = xp.empty((batch_size, rows.row_count), dtype=xp.int32)
+        self.state = RowState(
+            labels, xp.empty_like(labels, dtype=xp.float32), xp.empty_like(labels, dtype=xp.uint8)
+        )
+        self._allocate_waves()
+        has_moved, self._ambiguous_counts = self.counters[-2:, :batch_size]
+        drifts = xp.empty_like(self.centers.norms)
+        self.history = CenterHistory(xp.empty(shape, dtype=xp.float64), 0, drifts, has_moved)
+        self.lists = RowLists(xp.empty_like(labels), None)
+        self.reset_bounds()
+
+    def _allocate_waves(self) -> None:
+        xp = self.block.xp
+        batch_size = self.shape[0]
+        tile_bytes = 4 * (TILE_ROWS * (self.tiling.panel_size + 1) + self.uses_bounds * self.centers.padded_k)
+        wave_count = cdiv(self.tile_count, max(self.block.block_bytes // tile_bytes, 1))
+        self.wave_size = cdiv(self.tile_count, wave_count)
+        words = xp.empty((self.wave_size, TILE_ROWS, self.tiling.panel_size), dtype=xp.uint32)
+        rescore_list = xp.empty(self.wave_size * TILE_ROWS, dtype=xp.int32)
+        # One launch resets all counters. Each row starts at a multiple of 16 bytes, to compile one variant.
+        self.counters = xp.empty((wave_count + 2, batch_size + -batch_size % 4), dtype=xp.int32)
+        first_tiles = range(0, self.tile_count, self.wave_size)
+        self.waves = [
+            Wave(tile, words, rescore_list, self.counters[index, :1])
+            for index, tile in enumerate(first_tiles)
+        ]
 
     @property
     def is_steady(self) -> bool:
         """Whether every further pass launches the same kernels on the same buffers."""
-        return self.bounds is not None or not self.uses_bounds
+        return self.bounds.margins is not None or not self.uses_bounds
 
     def find_nearest(self, prepared_centers: Array, is_iterating: bool) -> Array:
         """Exact labels (B, row_count), valid until the next call."""
-        max_scans = _FULL_SCANS_AT_LARGE_K if self.k >= _LARGE_K else _FULL_SCANS
-        if is_iterating and not self.is_steady and self.scan_count >= max_scans:
-            self.bounds = self._make_bounds()
-        self.counters.storage.fill(0)
-        self.centers.pack_points(prepared_centers, self.rows.normalization, self.counters.has_moved)
-        if self.bounds is None:
-            self._scan_all_centers()
+        k = self.centers.k
+        if (
+            is_iterating
+            and not self.is_steady
+            and self.scan_count >= (_FULL_SCANS_AT_LARGE_K if k >= _LARGE_K else _FULL_SCANS)
+        ):
+            self._start_bounds()
+        self.counters.fill(0)
+        pack_centers(prepared_centers, self.rows.normalization, self.centers, self.history)
+        self.history = self.history._replace(previous_k=k)
+        if self.bounds.margins is None:
+            arguments = (self.rows, self.centers, self.history.has_moved, self.state, self.lists)
+            launch_kernel(assign_labels_kernel, self.tile_count, *arguments, **self.tiling.launch_options)
             self.scan_count += 1
-        for tiles, rescore_count in zip(self.waves, self.counters.rescore_counts, strict=True):
-            if self.bounds is not None:
-                self._update_bounds(self.bounds, tiles)
-            self._find_candidates(tiles, rescore_count)
-            self._rescore_rows(prepared_centers, tiles, rescore_count)
+        for wave in self.waves:
+            self._resolve_wave(prepared_centers, wave)
         return self.state.labels
 
     def permute_centers(self, order: Array) -> None:
         """Renumber the labels. If the centers then come back unchanged, only tied rows are scored again."""
         context = self.block.context
-        self.state.labels[...] = take_rows(context, context.xp.argsort(order, axis=1), self.state.labels)
-        self.centers.previous[...] = take_rows(context, self.centers.previous, order)
+        self.state.labels[...] = take_rows(context, self.block.argsort_rows(order), self.state.labels)
+        self.history.previous[...] = take_rows(context, self.history.previous, order)
         self.reset_bounds()
 
     def reset_bounds(self) -> None:
-        self.bounds = None
+        self.bounds = TileBounds()
+        self.lists = self.lists._replace(lengths=self._ambiguous_counts)
         self.scan_count = 0
 
-    def _make_bounds(self) -> TileBounds:
+    def _start_bounds(self) -> None:
         """Sort the rows by label. Every margin starts at 0, so the first bounded pass scores all centers."""
         xp = self.block.xp
-        row_order = Buckets(xp, self.batch_size, self.k).sort_rows(
-            self.state.labels, xp.empty_like(self.state.labels)
+        self.lists = RowLists(
+            Buckets(xp, *self.shape[:2]).sort_rows(self.state.labels, self.lists.rows), None
         )
-        margins = xp.zeros((self.tile_count, self.padded_k), dtype=xp.uint8)
-        return TileBounds(row_order, margins, xp.zeros(self.tile_count, dtype=xp.int32))
-
-    def _scan_all_centers(self) -> None:
-        launch_kernel(
-            assign_labels_kernel,
-            self.tile_count,
-            packed_rows_ptr=self.rows.values,
-            row_norms_ptr=self.rows.norms,
-            row_errors_ptr=self.rows.errors,
-            packed_centers_ptr=self.centers.values,
-            center_norms_ptr=self.centers.norms,
-            has_moved_ptr=self.counters.has_moved,
-            is_tied_ptr=self.state.is_tied,
-            labels_ptr=self.state.labels,
-            upper_bounds_ptr=self.state.upper_bounds,
-            ambiguous_rows_ptr=self.state.ambiguous_rows,
-            ambiguous_counts_ptr=self.counters.ambiguous_counts,
-            data_batch_size=self.data_batch_size,
-            row_count=self.row_count,
-            padded_k=self.padded_k,
-            **self.rows.tiling.launch_options,
+        self.bounds = TileBounds(
+            margins=xp.zeros((self.tile_count, self.centers.padded_k), dtype=xp.uint8),
+            margin_biases=xp.zeros(self.tile_count, dtype=xp.int32),
+            center_lists=xp.empty((self.wave_size, self.centers.padded_k), dtype=xp.int32),
+            center_counts=xp.empty(self.wave_size, dtype=xp.int32),
         )
 
-    def _update_bounds(self, bounds: TileBounds, tiles: slice) -> None:
-        launch_kernel(
-            update_bounds_kernel,
-            tiles.stop - tiles.start,
-            num_warps=8,
-            packed_rows_ptr=self.rows.values,
-            row_errors_ptr=self.rows.errors,
-            packed_centers_ptr=self.centers.values,
-            drifts_ptr=self.centers.drifts,
-            row_order_ptr=bounds.row_order,
-            labels_ptr=self.state.labels,
-            upper_bounds_ptr=self.state.upper_bounds,
-            margins_ptr=bounds.margins,
-            margin_biases_ptr=bounds.margin_biases,
-            center_lists_ptr=self.workspace.center_lists,
-            center_counts_ptr=self.workspace.center_counts,
-            first_tile=tiles.start,
-            data_batch_size=self.data_batch_size,
-            row_count=self.row_count,
-            k=self.k,
-            padded_k=self.padded_k,
-            WIDTH=self.rows.tiling.width,
-            BLOCK_N=TILE_ROWS,
-            BLOCK_K=_MARGINS_PER_STEP,
-            BLOCK_D=min(self.rows.tiling.block_d, 64),
-        )
-
-    def _find_candidates(self, tiles: slice, rescore_count: Array) -> None:
-        bounds = self.bounds
+    def _resolve_wave(self, prepared_centers: Array, wave: Wave) -> None:
+        """Find the candidates of the wave's listed rows, and rescore the rows that have several."""
+        tile_count = min(self.wave_size, self.tile_count - wave.first_tile)
+        width = self.tiling.width
+        search = (self.state, self.lists, self.bounds)
+        if self.bounds.margins is not None:
+            arguments = (self.rows, self.centers, self.history.drifts, *search, wave.first_tile)
+            sizes = {"WIDTH": width, "BLOCK_N": TILE_ROWS, "BLOCK_K": _MARGINS_PER_STEP}
+            launch_kernel(
+                update_bounds_kernel,
+                tile_count,
+                *arguments,
+                num_warps=8,
+                **sizes,
+                BLOCK_D=min(width & -width, 64),
+            )
         launch_kernel(
             find_candidates_kernel,
-            tiles.stop - tiles.start,
-            packed_rows_ptr=self.rows.values,
-            row_norms_ptr=self.rows.norms,
-            row_errors_ptr=self.rows.errors,
-            packed_centers_ptr=self.centers.values,
-            center_norms_ptr=self.centers.norms,
-            upper_bounds_ptr=self.state.upper_bounds,
-            row_lists_ptr=bounds.row_order if bounds else self.state.ambiguous_rows,
-            row_counts_ptr=None if bounds else self.counters.ambiguous_counts,
-            center_lists_ptr=self.workspace.center_lists if bounds else None,
-            center_counts_ptr=self.workspace.center_counts if bounds else None,
-            margins_ptr=bounds.margins if bounds else None,
-            margin_biases_ptr=bounds.margin_biases if bounds else None,
-            candidate_words_ptr=self.workspace.candidate_words,
-            rescore_list_ptr=self.workspace.rescore_list,
-            rescore_count_ptr=rescore_count,
-            first_tile=tiles.start,
-            data_batch_size=self.data_batch_size,
-            row_count=self.row_count,
-            k=self.k,
-            padded_k=self.padded_k,
-            **self.rows.tiling.launch_options,
+            tile_count,
+            self.rows,
+            self.centers,
+            *search,
+            wave,
+            **self.tiling.launch_options,
         )
-
-    def _rescore_rows(self, prepared_centers: Array, tiles: slice, rescore_count: Array) -> None:
-        bounds = self.bounds
         launch_kernel(
             rescore_kernel,
-            min((tiles.stop - tiles.start) * TILE_ROWS // _ROWS_PER_RESCORE, MAX_WARPS // 4),
-            data_ptr=self.block.data,
-            scales_ptr=self.block.scales,
-            centers_ptr=prepared_centers,
-            row_lists_ptr=bounds.row_order if bounds else self.state.ambiguous_rows,
-            center_lists_ptr=self.workspace.center_lists if bounds else None,
-            center_counts_ptr=self.workspace.center_counts if bounds else None,
-            candidate_words_ptr=self.workspace.candidate_words,
-            rescore_list_ptr=self.workspace.rescore_list,
-            rescore_count_ptr=rescore_count,
-            labels_ptr=self.state.labels,
-            is_tied_ptr=self.state.is_tied,
-            first_tile=tiles.start,
-            data_batch_size=self.data_batch_size,
-            first_row=self.rows.first_row,
-            row_count=self.row_count,
-            n=self.block.shape[1],
-            d=self.d,
-            k=self.k,
-            padded_k=self.padded_k,
+            min(tile_count * TILE_ROWS // _ROWS_PER_RESCORE, MAX_WARPS // 4),
+            get_points(self.block),
+            Points.from_array(prepared_centers),
+            self.rows,
+            *search,
+            wave,
+            self.centers.padded_k,
             TILE_ROWS=TILE_ROWS,
             BLOCK_N=_ROWS_PER_RESCORE,
-            BLOCK_K=self.rows.tiling.panel_size,
-            BLOCK_D=select_row_tile(self.d)[1],
+            BLOCK_K=self.tiling.panel_size,
+            BLOCK_D=select_row_tile(self.shape[2])[1],
         )

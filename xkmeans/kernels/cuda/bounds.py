@@ -11,8 +11,9 @@ A margin is one byte: a float with 4 mantissa bits, rounded down, relative to th
 import triton
 import triton.language as tl
 
+from .arguments import PackedCenters, PackedRows, RowLists, RowState, TileBounds
 from .error_bounds import HALF_SUBNORMAL_STEP, UNBOUNDED_SCORE, compute_upper_bound
-from .tiles import get_data_index, locate_tile
+from .tiles import get_first_packed_row, locate_tile
 
 _MANTISSA_BITS = tl.constexpr(4)
 _DROPPED_BITS = tl.constexpr(23 - 4)  # of a float32
@@ -50,60 +51,53 @@ def _compute_assigned_scores(
 
 @triton.jit
 def update_bounds_kernel(
-    packed_rows_ptr: tl.tensor,
-    row_errors_ptr: tl.tensor,
-    packed_centers_ptr: tl.tensor,
+    packed: PackedRows,
+    packed_centers: PackedCenters,
     drifts_ptr: tl.tensor,
-    row_order_ptr: tl.tensor,
-    labels_ptr: tl.tensor,
-    upper_bounds_ptr: tl.tensor,
-    margins_ptr: tl.tensor,
-    margin_biases_ptr: tl.tensor,
-    center_lists_ptr: tl.tensor,
-    center_counts_ptr: tl.tensor,
+    state: RowState,
+    lists: RowLists,
+    bounds: TileBounds,
     first_tile: tl.tensor,
-    data_batch_size: tl.tensor,
-    row_count: tl.tensor,
-    k: tl.tensor,
-    padded_k: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
     """Recompute the upper bounds of a tile, shrink its margins, and list the centers that it must score."""
+    row_count = packed.row_count
+    padded_k = packed_centers.padded_k
     slot = tl.program_id(0).to(tl.int64)
     tile = first_tile + slot
     batch_index, start = locate_tile(tile, row_count, BLOCK_N)
     mask = start + tl.arange(0, BLOCK_N) < row_count
-    positions = tl.minimum(start + tl.arange(0, BLOCK_N), row_count - 1)  # the last row pads the tile
-    rows = tl.load(row_order_ptr + batch_index * row_count + positions)
+    ranks = tl.minimum(start + tl.arange(0, BLOCK_N), row_count - 1)  # the last row pads the tile
+    rows = tl.load(lists.rows + batch_index * row_count + ranks)
     outputs = batch_index * row_count + rows
-    packed_rows = get_data_index(batch_index, data_batch_size) * row_count + rows
-    centers = batch_index * padded_k + tl.load(labels_ptr + outputs)
-    row_errors = tl.load(row_errors_ptr + packed_rows)
-    previous_bounds = tl.load(upper_bounds_ptr + outputs)
-    previous_bias = tl.load(margin_biases_ptr + tile)
+    packed_rows = get_first_packed_row(packed, batch_index) + rows
+    centers = batch_index * padded_k + tl.load(state.labels + outputs)
+    row_errors = tl.load(packed.errors + packed_rows)
+    previous_bounds = tl.load(state.upper_bounds + outputs)
+    previous_bias = tl.load(bounds.margin_biases + tile)
     mask &= row_errors >= 0
 
     has_moved = mask & (tl.load(drifts_ptr + centers) > 0)
-    row_ptrs = packed_rows_ptr + packed_rows * WIDTH
+    row_ptrs = packed.points + packed_rows * WIDTH
     scores = _compute_assigned_scores(
-        row_ptrs, packed_centers_ptr + centers * WIDTH, has_moved, WIDTH, BLOCK_D
+        row_ptrs, packed_centers.points + centers * WIDTH, has_moved, WIDTH, BLOCK_D
     )
     upper_bounds = tl.where(has_moved, compute_upper_bound(scores, 0.0, row_errors, WIDTH), previous_bounds)
     growth = tl.max(tl.where(mask, upper_bounds - previous_bounds, -UNBOUNDED_SCORE / 2), 0)
     radius = tl.max(tl.where(mask, upper_bounds, HALF_SUBNORMAL_STEP), 0)
     margin_bias = ((radius.to(tl.int32, bitcast=True) >> 23) - _BINADES_BELOW_RADIUS) << _MANTISSA_BITS
     tl.debug_barrier()  # several threads read each of the values that are stored next
-    tl.store(upper_bounds_ptr + outputs, upper_bounds, mask=has_moved)
-    tl.store(margin_biases_ptr + tile, margin_bias)
+    tl.store(state.upper_bounds + outputs, upper_bounds, mask=has_moved)
+    tl.store(bounds.margin_biases + tile, margin_bias)
 
     center_count = tl.full((), 0, tl.int32)
     listed_drifts = tl.full((BLOCK_K,), 0, tl.float32)
     for first_center in range(0, padded_k.to(tl.int32), BLOCK_K):
         indices = first_center + tl.arange(0, BLOCK_K)
-        margin_ptrs = margins_ptr + tile * padded_k + indices
+        margin_ptrs = bounds.margins + tile * padded_k + indices
         margins = decode_margins(
             tl.load(margin_ptrs, mask=indices < padded_k, other=0).to(tl.int32), previous_bias
         )
@@ -111,13 +105,13 @@ def update_bounds_kernel(
         shrinkage = drifts + growth
         margins = tl.where(shrinkage == 0, margins, margins * (1 - _MARGIN_ROUNDING) - shrinkage)
         codes = encode_margins(margins, margin_bias)
-        is_listed = (codes == 0) & (indices < k)
+        is_listed = (codes == 0) & (indices < packed_centers.k)
         flags = is_listed.to(tl.int32)
         positions = center_count + tl.cumsum(flags, 0) - flags
         center_count += tl.sum(flags, 0)
         listed_drifts = tl.maximum(listed_drifts, tl.where(is_listed, drifts, 0.0))
         tl.debug_barrier()
         tl.store(margin_ptrs, codes.to(tl.uint8), mask=indices < padded_k)
-        tl.store(center_lists_ptr + slot * padded_k + positions, indices, mask=is_listed)
+        tl.store(bounds.center_lists + slot * padded_k + positions, indices, mask=is_listed)
     # The list includes the assigned centers. If none on it has moved, no label can change.
-    tl.store(center_counts_ptr + slot, tl.where(tl.max(listed_drifts, 0) > 0, center_count, 0))
+    tl.store(bounds.center_counts + slot, tl.where(tl.max(listed_drifts, 0) > 0, center_count, 0))

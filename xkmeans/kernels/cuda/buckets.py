@@ -4,6 +4,8 @@ A *bucket* holds the rows of one label in one batch item, in any order. An *entr
 index in its low 32 bits, then a bit that says whether the row leaves the label, and then the bucket's index.
 """
 
+from typing import NamedTuple
+
 import triton
 import triton.language as tl
 
@@ -13,6 +15,16 @@ from .tiles import locate_tile
 
 _ROWS_PER_PROGRAM = 1024
 _BUCKETS_PER_STEP = 1024
+
+
+class BucketTable(NamedTuple):
+    """The buckets (B, copy_count, k), flattened."""
+
+    counts: Array  # zero between sorts, and followed by a counter of programs
+    ends: Array  # offsets into the entries
+    k: Array
+    copy_count: Array  # tiles of rows take turns among a label's copies, so that few atomic additions queue
+    bucket_count: Array
 
 
 @triton.jit
@@ -49,26 +61,22 @@ def _convert_counts_to_starts(
 def fill_buckets_kernel(
     labels_ptr: tl.tensor,
     previous_labels_ptr: tl.tensor,
-    counts_ptr: tl.tensor,
-    offsets_ptr: tl.tensor,
-    entries_ptr: tl.tensor,
     previous_count: tl.tensor,
     n: tl.tensor,
-    k: tl.tensor,
-    copy_count: tl.tensor,
-    bucket_count: tl.tensor,
+    buckets: BucketTable,
+    entries_ptr: tl.tensor,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
     """Without `entries_ptr`, find where each bucket starts. With it, advance each start to the end."""
     batch_index, start = locate_tile(tl.program_id(0), n, BLOCK_N)
-    first_bucket = (batch_index * copy_count * k).to(tl.int32)
-    first_bucket += tl.program_id(0) % copy_count.to(tl.int32) * k.to(tl.int32)
+    first_bucket = (batch_index * buckets.copy_count * buckets.k).to(tl.int32)
+    first_bucket += tl.program_id(0) % buckets.copy_count.to(tl.int32) * buckets.k.to(tl.int32)
     tile_rows = tl.arange(0, BLOCK_N)
     rows = start + tile_rows
     mask = tile_rows < tl.minimum(n - start, BLOCK_N).to(tl.int32)
     labels = tl.load(labels_ptr + (batch_index * n + start) + tile_rows, mask=mask, other=0)
-    target_ptr = counts_ptr if entries_ptr is None else offsets_ptr
+    target_ptr = buckets.counts if entries_ptr is None else buckets.ends
     if previous_labels_ptr is not None:
         previous_ptrs = previous_labels_ptr + (batch_index * n + start) + tile_rows
         previous = tl.load(
@@ -84,22 +92,16 @@ def fill_buckets_kernel(
     if entries_ptr is None:
         # The last counter is that of the finished programs. The program that finishes last sees all counts.
         tl.debug_barrier()
-        if tl.atomic_add(counts_ptr + bucket_count, 1, sem="acq_rel") == tl.num_programs(0) - 1:
-            tl.store(counts_ptr + bucket_count, 0)
-            _convert_counts_to_starts(counts_ptr, offsets_ptr, bucket_count, BLOCK_K)
+        if tl.atomic_add(buckets.counts + buckets.bucket_count, 1, sem="acq_rel") == tl.num_programs(0) - 1:
+            tl.store(buckets.counts + buckets.bucket_count, 0)
+            _convert_counts_to_starts(buckets.counts, buckets.ends, buckets.bucket_count, BLOCK_K)
 
 
 class Buckets:
-    """The buckets (B, copy_count, k) of labels (B, n).
-
-    Tiles of rows take turns among a label's copies, so that few atomic additions queue for one counter.
-    """
-
     def __init__(self, xp: Namespace, batch_size: int, k: int, copy_count: int = 1) -> None:
-        self.k = k
-        self.copy_count = copy_count
-        self.ends = xp.empty(batch_size * copy_count * k, dtype=xp.int64)  # offsets into the entries
-        self._counts = xp.zeros(len(self.ends) + 1, dtype=xp.int64)
+        bucket_count = batch_size * copy_count * k
+        counts = xp.zeros(bucket_count + 1, dtype=xp.int64)
+        self.table = BucketTable(counts, xp.empty(bucket_count, dtype=xp.int64), k, copy_count, bucket_count)
         self._previous_count = 0  # of the labels that the previous call left
 
     def sort_rows(self, labels: Array, entries: Array, previous_labels: Array | None = None) -> Array:
@@ -109,22 +111,10 @@ class Buckets:
         changed gets an entry in its old and in its new bucket, and the other rows get none.
         """
         batch_size, n = labels.shape
-        for output in (None, entries):
-            launch_kernel(
-                fill_buckets_kernel,
-                batch_size * triton.cdiv(n, _ROWS_PER_PROGRAM),
-                labels_ptr=labels,
-                previous_labels_ptr=previous_labels,
-                counts_ptr=self._counts,
-                offsets_ptr=self.ends,
-                entries_ptr=output,
-                previous_count=self._previous_count,
-                n=n,
-                k=self.k,
-                copy_count=self.copy_count,
-                bucket_count=len(self.ends),
-                BLOCK_N=_ROWS_PER_PROGRAM,
-                BLOCK_K=_BUCKETS_PER_STEP,
-            )
+        grid_size = batch_size * triton.cdiv(n, _ROWS_PER_PROGRAM)
+        arguments = (labels, previous_labels, self._previous_count, n, self.table)
+        sizes = {"BLOCK_N": _ROWS_PER_PROGRAM, "BLOCK_K": _BUCKETS_PER_STEP}
+        launch_kernel(fill_buckets_kernel, grid_size, *arguments, None, **sizes)
+        launch_kernel(fill_buckets_kernel, grid_size, *arguments, entries, **sizes)
         self._previous_count = n
         return entries

@@ -8,6 +8,7 @@ reduction within a thread. A row's candidates are a word for each lane, with a b
 import triton
 import triton.language as tl
 
+from .arguments import PackedCenters, PackedRows, RowLists, RowState, TileBounds, Wave
 from .bounds import encode_margins
 from .error_bounds import (
     BOUND_ROUNDING,
@@ -17,7 +18,7 @@ from .error_bounds import (
     shrink_distance,
 )
 from .products import load_operand, multiply_operands
-from .tiles import append_to_list, get_data_index, locate_tile
+from .tiles import append_to_list, get_first_packed_row, locate_tile
 
 PANELS_PER_WORD = tl.constexpr(32)
 _TWO_BITS = tl.constexpr(3)  # mark two candidates that share a bit; rescoring further centers is harmless
@@ -47,71 +48,58 @@ def _has_several_bits(words: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def find_candidates_kernel(
-    packed_rows_ptr: tl.tensor,
-    row_norms_ptr: tl.tensor,
-    row_errors_ptr: tl.tensor,
-    packed_centers_ptr: tl.tensor,
-    center_norms_ptr: tl.tensor,
-    upper_bounds_ptr: tl.tensor,
-    row_lists_ptr: tl.tensor,
-    row_counts_ptr: tl.tensor,
-    center_lists_ptr: tl.tensor,
-    center_counts_ptr: tl.tensor,
-    margins_ptr: tl.tensor,
-    margin_biases_ptr: tl.tensor,
-    candidate_words_ptr: tl.tensor,
-    rescore_list_ptr: tl.tensor,
-    rescore_count_ptr: tl.tensor,
-    first_tile: tl.tensor,
-    data_batch_size: tl.tensor,
-    row_count: tl.tensor,
-    k: tl.tensor,
-    padded_k: tl.tensor,
+    packed: PackedRows,
+    packed_centers: PackedCenters,
+    state: RowState,
+    lists: RowLists,
+    bounds: TileBounds,
+    wave: Wave,
     WIDTH: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
-    BLOCK_D: tl.constexpr,
 ) -> None:
     """List the rows of a tile that have several candidates, and renew the margins of the scored centers.
 
-    With `row_counts_ptr`, the rows are the ambiguous ones of a full scan, and every center is scored. Without
-    it they are all rows in sorted order, and the centers are those on the tile's list.
+    Without bounds, the rows are the ambiguous ones of a full scan, and every center is scored. With them,
+    they are all rows in sorted order, and the centers are those on the tile's list.
     """
+    row_count = packed.row_count
+    padded_k = packed_centers.padded_k
     slot = tl.program_id(0).to(tl.int64)
-    tile = first_tile + slot
+    tile = wave.first_tile + slot
     batch_index, start = locate_tile(tile, row_count, BLOCK_N)
-    if row_counts_ptr is None:
+    if lists.lengths is None:
         list_length = row_count
-        center_count = tl.load(center_counts_ptr + slot)
+        center_count = tl.load(bounds.center_counts + slot)
     else:
-        list_length = tl.load(row_counts_ptr + batch_index).to(tl.int64)
-        center_count = k.to(tl.int32)
+        list_length = tl.load(lists.lengths + batch_index).to(tl.int64)
+        center_count = packed_centers.k.to(tl.int32)
     if (start >= list_length) | (center_count == 0):
         return
 
     positions = start + tl.arange(0, BLOCK_N)
-    rows = tl.load(row_lists_ptr + batch_index * row_count + tl.minimum(positions, list_length - 1))
-    packed_rows = get_data_index(batch_index, data_batch_size) * row_count + rows
-    row_operand = load_operand(packed_rows_ptr + packed_rows * WIDTH, WIDTH, BLOCK_D, IS_RIGHT=True)
-    row_norms = tl.load(row_norms_ptr + packed_rows)
-    row_errors = tl.load(row_errors_ptr + packed_rows)
+    rows = tl.load(lists.rows + batch_index * row_count + tl.minimum(positions, list_length - 1))
+    packed_rows = get_first_packed_row(packed, batch_index) + rows
+    row_operand = load_operand(packed.points, packed_rows, WIDTH, IS_RIGHT=True)
+    row_norms = tl.load(packed.norms + packed_rows)
+    row_errors = tl.load(packed.errors + packed_rows)
     mask = (positions < list_length) & (row_errors >= 0)
     radii = compute_search_radius(
-        tl.load(upper_bounds_ptr + batch_index * row_count + rows), row_errors, WIDTH
+        tl.load(state.upper_bounds + batch_index * row_count + rows), row_errors, WIDTH
     )
     row_terms = tl.where(
         mask, row_norms - compute_score_error(row_norms, WIDTH) - radii * radii, UNBOUNDED_SCORE
     )
-    packed_centers_ptr += batch_index * padded_k * WIDTH
-    center_norms_ptr += batch_index * padded_k
-    if center_lists_ptr is not None:
-        center_lists_ptr += slot * padded_k
-        margins_ptr += tile * padded_k
+    packed_centers_ptr = packed_centers.points + batch_index * padded_k * WIDTH
+    center_norms_ptr = packed_centers.norms + batch_index * padded_k
+    if bounds.margins is not None:
+        list_ptr = bounds.center_lists + slot * padded_k
+        margins_ptr = bounds.margins + tile * padded_k
         max_radius = tl.max(tl.where(mask, radii, 0.0), 0)
-        margin_bias = tl.load(margin_biases_ptr + tile)
+        margin_bias = tl.load(bounds.margin_biases + tile)
 
     lanes = tl.arange(0, BLOCK_K)
-    candidate_words_ptr += slot * (BLOCK_N * BLOCK_K)
+    candidate_words_ptr = wave.candidate_words + slot * (BLOCK_N * BLOCK_K)
     has_several_segments = center_count > PANELS_PER_WORD * BLOCK_K
     words = tl.full((BLOCK_K, BLOCK_N), 0, tl.uint32)
     for segment_start in range(0, center_count, PANELS_PER_WORD * BLOCK_K):
@@ -120,18 +108,17 @@ def find_candidates_kernel(
         for panel_start in range(segment_start, segment_stop, BLOCK_K):
             is_listed = panel_start + lanes < center_count
             centers = panel_start + lanes
-            if center_lists_ptr is not None:
-                centers = tl.load(center_lists_ptr + tl.minimum(centers, center_count - 1))
-            center_ptrs = packed_centers_ptr + centers.to(tl.int64) * WIDTH
-            center_operand = load_operand(center_ptrs, WIDTH, BLOCK_D, IS_RIGHT=False)
-            products = multiply_operands(center_operand, row_operand, WIDTH, BLOCK_D)
+            if bounds.margins is not None:
+                centers = tl.load(list_ptr + tl.minimum(centers, center_count - 1))
+            center_operand = load_operand(packed_centers_ptr, centers.to(tl.int64), WIDTH, IS_RIGHT=False)
+            products = multiply_operands(center_operand, row_operand, WIDTH)
             center_norms = tl.where(is_listed, tl.load(center_norms_ptr + centers), UNBOUNDED_SCORE)
             # How far each score exceeds its row's limit. One instruction shifts the sign into the word.
             factors = tl.full(products.shape, -2, tl.float32)
             excess = tl.fma(products, factors, tl.broadcast_to(row_terms[None, :], products.shape))
             excess += center_norms[:, None]
             words = words << 1 | excess.to(tl.uint32, bitcast=True) >> 31
-            if center_lists_ptr is not None:
+            if bounds.margins is not None:
                 # √(excess + r²) − r falls as the radius r grows, so the largest radius serves for every row.
                 distances = tl.sqrt(tl.maximum(tl.min(excess, 1), 0.0) + max_radius * max_radius)
                 margins = shrink_distance(distances * (1 - BOUND_ROUNDING) - max_radius, WIDTH)
@@ -151,4 +138,6 @@ def find_candidates_kernel(
     else:
         needs_rescore = mask & _has_several_bits(words)
         tl.store(_get_word_ptrs(candidate_words_ptr, words), words, mask=needs_rescore[None, :])
-    append_to_list(rescore_list_ptr, rescore_count_ptr, slot * BLOCK_N + tl.arange(0, BLOCK_N), needs_rescore)
+    append_to_list(
+        wave.rescore_list, wave.rescore_count, slot * BLOCK_N + tl.arange(0, BLOCK_N), needs_rescore
+    )

@@ -19,8 +19,8 @@ from ..statistics import ClusterStatistics
 from ..validation import NormRange
 from . import sorting
 from .accumulator import ExponentRange, FixedPointAccumulator, measure_weight_range
-from .assigner import CudaAssigner
-from .buffers import ROW_STATE_BYTES
+from .arguments import Normalization, PackedRows, Points
+from .assigner import ROW_STATE_BYTES, CudaAssigner
 from .distances import compute_assigned_costs_kernel, compute_costs_kernel
 from .error_bounds import MAX_COLUMNS
 from .gather import gather_rows
@@ -28,11 +28,11 @@ from .launch import launch_kernel
 from .merges import find_merge_partners
 from .packing import (
     TILE_ROWS,
-    Normalization,
-    PackedRows,
     estimate_normalization,
+    get_points,
     pack_rows,
     select_tiling,
+    slice_packed_rows,
 )
 from .potentials import compute_potential_reduction
 from .router import CudaRouter
@@ -106,7 +106,7 @@ class CudaBlock(PortableBlock):
         range_size = cdiv(self.block_bytes // router.bytes_per_row + 1, TILE_ROWS) * TILE_ROWS
         for packed in self._iterate_packed_ranges(1):
             for rows in generate_slices(packed.row_count, range_size):
-                router.route_rows(packed.slice_rows(rows))
+                router.route_rows(slice_packed_rows(packed, rows))
         return router.labels
 
     def _count_bytes_per_row(self, batch_size: int) -> int:
@@ -176,7 +176,9 @@ class CudaBlock(PortableBlock):
         return measure_weight_range(self)
 
     def compute_projected_statistics(self, labels: Array, axes: Array, offsets: Array) -> ClusterStatistics:
-        weights = self._reduce_pairs(self.scales, axes, labels, "product", offsets)
+        weights = self._reduce_pairs(
+            get_points(self), axes, labels, self.xp.ascontiguousarray(offsets), "product"
+        )
         if self.weights is not None:
             weights *= self.weights
         # |x·axis − offset| is at most twice the largest row norm, which avoids reading the true range.
@@ -187,43 +189,25 @@ class CudaBlock(PortableBlock):
         )
 
     def compute_squared_norms(self) -> Array:
-        return self._reduce_pairs(None, None, None, "squared")
+        return self._reduce_pairs(Points.from_array(self.data), None, None, None, "squared")
 
     def compute_assigned_costs(self, prepared_centers: Array, labels: Array) -> Array:
-        return self._reduce_pairs(self.scales, prepared_centers, labels, self._cost_term)
+        return self._reduce_pairs(get_points(self), prepared_centers, labels, None, self._cost_term)
 
     @property
     def _cost_term(self) -> str:
         return "squared" if self.metric.squared else "absolute"
 
-    def _reduce_pairs(
-        self,
-        scales: Array | None,
-        vectors: Array | None,
-        labels: Array | None,
-        term: str,
-        offsets: Array | None = None,
-    ) -> Array:
-        data_batch_size, n, d = self.shape
-        batch_size, k = (data_batch_size, 0) if vectors is None else vectors.shape[:2]
-        results = self.xp.empty((batch_size, n), dtype=self.xp.float64)
-        block_n, block_d = select_row_tile(d)
+    def _reduce_pairs(self, data: Points, vectors: Array, labels: Array, offsets: Array, term: str) -> Array:
+        """See `compute_assigned_costs_kernel`, whose arguments may be None."""
+        batch_size = data.batch_size if vectors is None else len(vectors)
+        centers = Points.from_array(None if vectors is None else self.xp.ascontiguousarray(vectors))
+        results = self.xp.empty((batch_size, data.n), dtype=self.xp.float64)
+        block_n, block_d = select_row_tile(data.d)
+        arguments = (data, centers, labels, offsets, results)
+        constants = {"TERM": term, "BLOCK_N": block_n, "BLOCK_D": block_d}
         launch_kernel(
-            compute_assigned_costs_kernel,
-            batch_size * cdiv(n, block_n),
-            data_ptr=self.data,
-            scales_ptr=scales,
-            centers_ptr=None if vectors is None else self.xp.ascontiguousarray(vectors),
-            labels_ptr=labels,
-            offsets_ptr=None if offsets is None else self.xp.ascontiguousarray(offsets),
-            costs_ptr=results,
-            data_batch_size=data_batch_size,
-            n=n,
-            d=d,
-            k=k,
-            TERM=term,
-            BLOCK_N=block_n,
-            BLOCK_D=block_d,
+            compute_assigned_costs_kernel, batch_size * cdiv(data.n, block_n), *arguments, **constants
         )
         return results
 
@@ -240,17 +224,12 @@ class CudaBlock(PortableBlock):
         launch_kernel(
             compute_costs_kernel,
             batch_size * cdiv(len(row_range), block_n) * cdiv(k, _COST_TILE_CENTERS),
+            get_points(self),
+            Points.from_array(self.xp.ascontiguousarray(prepared_centers)),
+            row_range.start,
+            len(row_range),
+            costs,
             num_warps=8,
-            data_ptr=self.data,
-            scales_ptr=self.scales,
-            centers_ptr=self.xp.ascontiguousarray(prepared_centers),
-            costs_ptr=costs,
-            data_batch_size=self.shape[0],
-            first_row=row_range.start,
-            row_count=len(row_range),
-            n=self.shape[1],
-            d=d,
-            k=k,
             TERM=self._cost_term,
             BLOCK_N=block_n,
             BLOCK_K=_COST_TILE_CENTERS,

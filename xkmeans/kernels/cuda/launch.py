@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable
 from functools import cache, partial
 from importlib import import_module
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import triton
@@ -19,12 +19,15 @@ from triton.compiler import ASTSource, CompiledKernel
 from triton.runtime import JITFunction
 
 from ...arrays import Array
+from ...arrays.nested import iterate_arrays, map_arrays
 
+ArgumentType: TypeAlias = Any  # a name such as "*fp16", None, or a named tuple of those
 ArgumentValues = tuple[np.int64, ...]  # a 64-bit word for each argument that is not compiled in
 
 _INTEGER_TYPES = (int, np.integer)
 _WARP_SIZE = 32
 _ALIGNMENT = 16
+_ALIGNED_SUFFIX = ":aligned"
 # Strides: the compiler is told when they are multiples of `_ALIGNMENT`, so that it vectorizes loads.
 _ALIGNED_INTEGERS = ("d", "padded_k")
 _TYPE_PREFIXES = {"f": "fp", "i": "i", "u": "u", "b": "u", "V": "bf"}  # by NumPy's kind; "V" is bfloat16
@@ -34,35 +37,53 @@ _INTERPRETER_LOCK = threading.Lock()  # it keeps the program index in a global
 class Variant(NamedTuple):
     """All that a binary depends on. Counts, such as n and k, are no part of it."""
 
-    arguments: tuple[tuple[str, object], ...]  # ("constexpr", value), or (type, is_aligned)
+    types: tuple[ArgumentType, ...]
+    constants: tuple[tuple[str, object], ...]
     num_warps: int
     num_stages: int
 
 
 def launch_kernel(
-    kernel: JITFunction, grid_size: int, *, num_warps: int = 4, num_stages: int = 1, **arguments: Array
+    kernel: JITFunction,
+    grid_size: int,
+    *arguments: Array,
+    num_warps: int = 4,
+    num_stages: int = 1,
+    **constants: Any,
 ) -> None:
-    """Start `grid_size` programs of `kernel`, whose first argument must be an array.
+    """Start `grid_size` programs of `kernel`, whose `tl.constexpr` parameters are the `constants`.
 
-    Upper-case arguments, and None, are compiled in. The rest are C-contiguous arrays and 64-bit integers.
+    An argument is a C-contiguous array, an integer, None, or a named tuple of those. The first
+    is an array, or begins with one.
     """
-    signature: list[tuple[str, object]] = []
-    values = []
-    for name in kernel.arg_names:
-        value = arguments[name]
-        if value is None or name.isupper():
-            signature.append(("constexpr", value))
-        elif isinstance(value, _INTEGER_TYPES):
-            values.append(np.int64(value))
-            signature.append(("i64", name in _ALIGNED_INTEGERS and int(value) % _ALIGNMENT == 0))
-        else:
-            address = _get_address(value)
-            values.append(np.int64(address))
-            signature.append((_get_pointer_type(value.dtype), address % _ALIGNMENT == 0))
-    first_array = arguments[kernel.arg_names[0]]
+    words: list[np.int64] = []
+    types = tuple(
+        _describe_argument(name, value, words)
+        for name, value in zip(kernel.arg_names, arguments, strict=False)
+    )
+    first_array = next(iterate_arrays(arguments))
     device_id = None if isinstance(first_array, np.ndarray) else first_array.device.id
-    variant = Variant(tuple(signature), num_warps, num_stages)
-    _load_kernel(kernel, variant, device_id)(grid_size, tuple(values))
+    variant = Variant(types, tuple(constants.items()), num_warps, num_stages)
+    _load_kernel(kernel, variant, device_id)(grid_size, tuple(words))
+
+
+def _describe_argument(name: str, value: Array, words: list[np.int64]) -> ArgumentType:
+    """The type of `value`. The words that pass it are appended to `words`."""
+    if value is None:
+        return None
+    if isinstance(value, _INTEGER_TYPES):
+        type_name = "i64"
+        is_aligned = name in _ALIGNED_INTEGERS and value % _ALIGNMENT == 0
+    elif hasattr(value, "_fields"):
+        return value._make(
+            _describe_argument(*field, words) for field in zip(value._fields, value, strict=True)
+        )
+    else:
+        type_name = _get_pointer_type(value.dtype)
+        value = _get_address(value)
+        is_aligned = value % _ALIGNMENT == 0
+    words.append(np.int64(value))
+    return type_name + _ALIGNED_SUFFIX if is_aligned else type_name
 
 
 def _get_address(array: Array) -> int:
@@ -78,15 +99,26 @@ def _get_pointer_type(dtype: np.dtype) -> str:
 
 def compile_kernel(kernel: JITFunction, variant: Variant, compute_capability: int) -> CompiledKernel:
     """The binary for a capability such as 90, from Triton's cache on disk if it is there. Needs no GPU."""
-    types = {}
-    constants = {}
+    constants: dict[tuple[int, ...], object] = {
+        (kernel.arg_names.index(name),): value for name, value in variant.constants
+    }
     attributes = {}
-    for index, (type_name, value) in enumerate(variant.arguments):
-        types[kernel.arg_names[index]] = type_name
-        if type_name == "constexpr":
-            constants[index,] = value
-        elif value:
-            attributes[index,] = [["tt.divisibility", _ALIGNMENT]]
+
+    def convert_type(path: tuple[int, ...], argument_type: ArgumentType) -> ArgumentType:
+        if argument_type is None:
+            constants[path] = None
+            return "constexpr"
+        if not isinstance(argument_type, str):
+            return argument_type._make(
+                convert_type((*path, index), field) for index, field in enumerate(argument_type)
+            )
+        if argument_type.endswith(_ALIGNED_SUFFIX):
+            attributes[path] = [["tt.divisibility", _ALIGNMENT]]
+        return argument_type.removesuffix(_ALIGNED_SUFFIX)
+
+    types = dict.fromkeys(kernel.arg_names, "constexpr")
+    for index, argument_type in enumerate(variant.types):
+        types[kernel.arg_names[index]] = convert_type((index,), argument_type)
     # Fusing a product into a sum would round a scaled row differently from the other kernel sets.
     options = {"num_warps": variant.num_warps, "num_stages": variant.num_stages, "enable_fp_fusion": False}
     target = GPUTarget("cuda", compute_capability, _WARP_SIZE)
@@ -118,7 +150,7 @@ def _load_kernel(
     shared_bytes = binary.metadata.shared
     function.max_dynamic_shared_size_bytes = shared_bytes
     thread_count = binary.metadata.num_warps * _WARP_SIZE
-    argument_count = sum(type_name != "constexpr" for type_name, _ in variant.arguments)
+    argument_count = len(list(iterate_arrays(variant.types)))
     null_pointers = (np.int64(0),) * (len(get_parameter_types(binary)) - argument_count)
 
     def start_programs(grid_size: int, values: ArgumentValues) -> None:
@@ -131,13 +163,11 @@ def _interpret_kernel(kernel: JITFunction, variant: Variant, grid_size: int, val
     """Run the kernel's source on the host, with the values and the types that a GPU would get."""
     make_handle = import_module("triton.runtime.interpreter").TensorHandle
     remaining_values = iter(values)
-    arguments = []
-    for type_name, value in variant.arguments:
-        if type_name == "constexpr":
-            arguments.append(value)
-            continue
-        word = np.array([next(remaining_values)], np.int64 if type_name == "i64" else np.uint64)
-        dtype = tl.str_to_ty(type_name, None)
-        arguments.append(tl.tensor(make_handle(word, dtype), dtype))
+
+    def make_tensor(type_name: str) -> tl.tensor:
+        word = np.array([next(remaining_values)], np.uint64 if type_name.startswith("*") else np.int64)
+        dtype = tl.str_to_ty(type_name.removesuffix(_ALIGNED_SUFFIX), None)
+        return tl.tensor(make_handle(word, dtype), dtype)
+
     with _INTERPRETER_LOCK, np.errstate(all="ignore"):
-        kernel[(grid_size,)](*arguments)
+        kernel[(grid_size,)](*map_arrays(make_tensor, variant.types), **dict(variant.constants))

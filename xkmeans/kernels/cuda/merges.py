@@ -5,6 +5,7 @@ import triton.language as tl
 
 from ...arrays import Array, Namespace
 from ..merging import MergeCandidates
+from .arguments import Points
 from .distances import compute_pair_costs
 from .launch import launch_kernel
 from .tiles import locate_tile, select_row_tile
@@ -14,16 +15,14 @@ _PARTNERS_PER_STEP = 32
 
 @triton.jit
 def find_merge_partners_kernel(
-    points_ptr: tl.tensor,
+    points: Points,
     weights_ptr: tl.tensor,
-    costs_ptr: tl.tensor,
-    partners_ptr: tl.tensor,
-    n: tl.tensor,
-    d: tl.tensor,
+    merges: MergeCandidates,
     BLOCK_N: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
     """One point's cheapest merge into a heavier point of its batch item."""
+    n = points.n
     batch_index, index = locate_tile(tl.program_id(0), n, 1)
     first_row = batch_index * n
     weight = tl.load(weights_ptr + first_row + index)
@@ -35,9 +34,7 @@ def find_merge_partners_kernel(
         others = start + tl.arange(0, BLOCK_N)
         weights = tl.load(weights_ptr + first_row + others, mask=others < n, other=-1)
         is_heavier = tl.where(others < index, weights >= weight, weights > weight) & (weights > 0)
-        costs = compute_pair_costs(
-            points_ptr, None, rows, points_ptr, first_row + others, is_heavier, d, "squared", BLOCK_D
-        )
+        costs = compute_pair_costs(points, rows, points, first_row + others, is_heavier, BLOCK_D)
         costs *= weights / (weight + weights) * weight
         is_better = is_heavier & tl.where(weights > partner_weights, costs <= min_costs, costs < min_costs)
         min_costs = tl.where(is_better, costs, min_costs)
@@ -46,26 +43,15 @@ def find_merge_partners_kernel(
     min_cost = tl.min(min_costs, 0)
     partner_weights = tl.where(min_costs == min_cost, partner_weights, -1.0)
     partner = tl.min(tl.where(partner_weights == tl.max(partner_weights, 0), partners, n), 0)
-    tl.store(costs_ptr + first_row + index, tl.where(weight > 0, min_cost, 0.0))
-    tl.store(partners_ptr + first_row + index, partner)
+    tl.store(merges.costs + first_row + index, tl.where(weight > 0, min_cost, 0.0))
+    tl.store(merges.partners + first_row + index, partner)
 
 
 def find_merge_partners(xp: Namespace, prepared_points: Array, weights: Array) -> MergeCandidates:
     batch_size, n, d = prepared_points.shape
     shape = (batch_size, n)
     merges = MergeCandidates(xp.empty(shape, dtype=xp.float64), xp.empty(shape, dtype=xp.int64))
-    _, block_d = select_row_tile(d)
-    launch_kernel(
-        find_merge_partners_kernel,
-        batch_size * n,
-        num_warps=1,
-        points_ptr=prepared_points,
-        weights_ptr=xp.ascontiguousarray(weights),
-        costs_ptr=merges.costs,
-        partners_ptr=merges.partners,
-        n=n,
-        d=d,
-        BLOCK_N=_PARTNERS_PER_STEP,
-        BLOCK_D=min(block_d, 16),
-    )
+    arguments = (Points.from_array(prepared_points), xp.ascontiguousarray(weights), merges)
+    sizes = {"BLOCK_N": _PARTNERS_PER_STEP, "BLOCK_D": min(select_row_tile(d)[1], 16)}
+    launch_kernel(find_merge_partners_kernel, batch_size * n, *arguments, num_warps=1, **sizes)
     return merges

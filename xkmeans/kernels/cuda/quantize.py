@@ -3,8 +3,9 @@
 import triton
 import triton.language as tl
 
+from .arguments import CenterHistory, Normalization, PackedCenters, PackedRows, Points
 from .error_bounds import BOUND_ROUNDING, CLIP_LIMIT, HALF_ROUNDING, HALF_SUBNORMAL_STEP, UNBOUNDED_SCORE
-from .tiles import get_data_index, load_points, locate_tile
+from .tiles import load_points, locate_tile
 
 # Times `compute_scale`, this keeps centered rows shorter than 2^12.3: far inside `CLIP_LIMIT`.
 SCALE_FACTOR = 2.0**-9
@@ -13,51 +14,43 @@ _MIN_DRIFT = tl.constexpr(2.0**-100)  # so that a drift of 0 means an unchanged 
 
 
 @triton.jit
-def estimate_origin_kernel(
-    data_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
-    origin_ptr: tl.tensor,
-    n: tl.tensor,
-    d: tl.tensor,
-    BLOCK_D: tl.constexpr,
-) -> None:
+def estimate_origin_kernel(data: Points, origin_ptr: tl.tensor, BLOCK_D: tl.constexpr) -> None:
     """The interquartile mean (b, d) of evenly spaced rows, on which outliers have no effect."""
-    data_index, start = locate_tile(tl.program_id(0), d, BLOCK_D)
+    data_index, start = locate_tile(tl.program_id(0), data.d, BLOCK_D)
     columns = start + tl.arange(0, BLOCK_D)
     indices = tl.arange(0, _ORIGIN_SAMPLE_ROWS)
-    rows = indices * n // _ORIGIN_SAMPLE_ROWS
-    points = load_points(data_ptr, scales_ptr, data_index * n + rows, rows < n, columns, d)
+    rows = indices * data.n // _ORIGIN_SAMPLE_ROWS
+    points = load_points(data, data_index * data.n + rows, rows < data.n, columns)
     is_earlier = (indices[None, :] < indices[:, None])[:, :, None]
     is_smaller = points[None, :, :] < points[:, None, :]
     is_equal = points[None, :, :] == points[:, None, :]
     ranks = tl.sum((is_smaller | (is_equal & is_earlier)).to(tl.int32), 1)
     is_inner = (ranks >= _ORIGIN_SAMPLE_ROWS // 4) & (ranks < 3 * _ORIGIN_SAMPLE_ROWS // 4)
     origin = tl.sum(tl.where(is_inner, points, 0.0), 0) * (2 / _ORIGIN_SAMPLE_ROWS)
-    tl.store(origin_ptr + data_index * d + columns, origin, mask=columns < d)
+    tl.store(origin_ptr + data_index * data.d + columns, origin, mask=columns < data.d)
 
 
 @triton.jit
 def _pack_points(
-    data_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
+    data: Points,
+    batch_index: tl.tensor,
     rows: tl.tensor,
     mask: tl.tensor,
-    origin_ptr: tl.tensor,
-    scale_ptr: tl.tensor,
+    normalization: Normalization,
     output_ptrs: tl.tensor,
     output_mask: tl.tensor,
-    d: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> tl.tuple:
     """Write the packed points at `output_ptrs`. Returns ‖x̂‖² and ‖x − x̂‖²."""
+    origin_ptr = normalization.origin + tl.minimum(batch_index, normalization.batch_size - 1) * data.d
     squares = tl.full((rows.shape[0], BLOCK_D), 0, tl.float64)
     squared_errors = tl.full((rows.shape[0], BLOCK_D), 0, tl.float32)
     for start in range(0, WIDTH, BLOCK_D):
         columns = start + tl.arange(0, BLOCK_D)
-        origin = tl.load(origin_ptr + columns, mask=columns < d, other=0)
-        points = load_points(data_ptr, scales_ptr, rows, mask, columns, d) - origin[None, :]
-        points *= tl.load(scale_ptr)
+        origin = tl.load(origin_ptr + columns, mask=columns < data.d, other=0)
+        points = load_points(data, batch_index * data.n + rows, mask, columns) - origin[None, :]
+        points *= tl.load(normalization.scale)
         clipped = tl.minimum(tl.maximum(points.to(tl.float32), -CLIP_LIMIT), CLIP_LIMIT)
         packed = clipped.to(tl.float16)
         tile_mask = output_mask[:, None] & (columns < WIDTH)[None, :]
@@ -70,104 +63,67 @@ def _pack_points(
 
 @triton.jit
 def pack_rows_kernel(
-    data_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
-    origin_ptr: tl.tensor,
-    scale_ptr: tl.tensor,
-    packed_rows_ptr: tl.tensor,
-    row_norms_ptr: tl.tensor,
-    row_errors_ptr: tl.tensor,
-    first_row: tl.tensor,
-    row_count: tl.tensor,
-    n: tl.tensor,
-    d: tl.tensor,
-    WIDTH: tl.constexpr,
-    BLOCK_N: tl.constexpr,
-    BLOCK_D: tl.constexpr,
+    data: Points, packed: PackedRows, WIDTH: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr
 ) -> None:
-    """Pack `row_count` rows from `first_row` on. Under cosine, a zero row gets a negative error."""
-    data_index, start = locate_tile(tl.program_id(0), row_count, BLOCK_N)
-    rows = start + tl.arange(0, BLOCK_N)
-    mask = rows < row_count
-    data_rows = data_index * n + first_row + rows
-    outputs = data_index * row_count + rows
+    """Under cosine, a zero row gets a negative error."""
+    batch_index, start = locate_tile(tl.program_id(0), packed.row_count, BLOCK_N)
+    positions = start + tl.arange(0, BLOCK_N)
+    mask = positions < packed.row_count
+    rows = packed.first_row + positions
+    outputs = batch_index * packed.row_count + positions
+    output_ptrs = packed.points + outputs * WIDTH
     norms, squared_errors = _pack_points(
-        data_ptr,
-        scales_ptr,
-        data_rows,
-        mask,
-        origin_ptr + data_index * d,
-        scale_ptr,
-        packed_rows_ptr + outputs * WIDTH,
-        mask,
-        d,
-        WIDTH,
-        BLOCK_D,
+        data, batch_index, rows, mask, packed.normalization, output_ptrs, mask, WIDTH, BLOCK_D
     )
     # The 1% covers the conversion through float32; the last term, a center's subnormal coordinates.
     errors = (tl.sqrt(squared_errors) + tl.sqrt(norms) * HALF_ROUNDING) * 1.01 + WIDTH * HALF_SUBNORMAL_STEP
-    if scales_ptr is not None:
-        errors = tl.where(tl.load(scales_ptr + data_rows, mask=mask, other=0) > 0, errors, -1.0)
-    tl.store(row_norms_ptr + outputs, norms, mask=mask)
-    tl.store(row_errors_ptr + outputs, errors, mask=mask)
+    if data.scales is not None:
+        scales = tl.load(data.scales + batch_index * data.n + rows, mask=mask, other=0)
+        errors = tl.where(scales > 0, errors, -1.0)
+    tl.store(packed.norms + outputs, norms, mask=mask)
+    tl.store(packed.errors + outputs, errors, mask=mask)
 
 
 @triton.jit
 def pack_centers_kernel(
-    centers_ptr: tl.tensor,
-    previous_centers_ptr: tl.tensor,
-    origin_ptr: tl.tensor,
-    scale_ptr: tl.tensor,
-    packed_centers_ptr: tl.tensor,
-    center_norms_ptr: tl.tensor,
-    drifts_ptr: tl.tensor,
-    has_moved_ptr: tl.tensor,
-    previous_count: tl.tensor,
-    data_batch_size: tl.tensor,
-    d: tl.tensor,
-    k: tl.tensor,
-    padded_k: tl.tensor,
+    centers: Points,
+    normalization: Normalization,
+    packed: PackedCenters,
+    history: CenterHistory,
     WIDTH: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    """Pack the centers, measure their drift, and keep them as the previous ones. Padding scores highest."""
-    batch_index, start = locate_tile(tl.program_id(0), padded_k, BLOCK_K)
+    """Pack the centers. With a `history`, measure their drift and keep them as the previous ones."""
+    batch_index, start = locate_tile(tl.program_id(0), packed.padded_k, BLOCK_K)
     indices = start + tl.arange(0, BLOCK_K)
-    mask = indices < k
-    centers = batch_index * k + indices
-    outputs = batch_index * padded_k + indices
-    origin_ptr += get_data_index(batch_index, data_batch_size) * d
+    mask = indices < packed.k
+    outputs = batch_index * packed.padded_k + indices
+    output_ptrs = packed.points + outputs * WIDTH
+    output_mask = indices < packed.padded_k  # the padding must be finite too
     norms, _ = _pack_points(
-        centers_ptr,
-        None,
-        centers,
-        mask,
-        origin_ptr,
-        scale_ptr,
-        packed_centers_ptr + outputs * WIDTH,
-        indices < padded_k,  # so that the padding is finite
-        d,
-        WIDTH,
-        BLOCK_D,
+        centers, batch_index, indices, mask, normalization, output_ptrs, output_mask, WIDTH, BLOCK_D
     )
-    tl.store(center_norms_ptr + outputs, tl.where(mask, norms, UNBOUNDED_SCORE))
-
-    if previous_centers_ptr is not None:
-        squared_shifts = tl.full((BLOCK_K,), 0, tl.float64)
-        has_previous = indices < previous_count
+    tl.store(packed.norms + outputs, tl.where(mask, norms, UNBOUNDED_SCORE))
+    if history is not None:
+        rows = batch_index * packed.k + indices
+        has_previous = indices < history.previous_k
         is_changed = mask & ~has_previous
-        for first_column in range(0, d, BLOCK_D):
+        squared_shifts = tl.full((BLOCK_K,), 0, tl.float64)
+        for first_column in range(0, centers.d, BLOCK_D):
             columns = first_column + tl.arange(0, BLOCK_D)
-            points = load_points(centers_ptr, None, centers, mask, columns, d)
-            previous = load_points(previous_centers_ptr, None, centers, has_previous, columns, d)
-            squared_shifts += tl.sum((points - previous) * (points - previous), 1)
-            is_changed |= tl.max((points != previous).to(tl.int32), 1) > 0
-            offsets = centers[:, None] * d + columns[None, :]
+            column_mask = (columns < centers.d)[None, :]
+            points = load_points(centers, rows, mask, columns)
+            previous_ptrs = history.previous + rows[:, None] * centers.d + columns[None, :]
+            shifts = points - tl.load(previous_ptrs, mask=has_previous[:, None] & column_mask, other=0)
+            squared_shifts += tl.sum(shifts * shifts, 1)
+            is_changed |= tl.max((shifts != 0).to(tl.int32), 1) > 0
             tl.debug_barrier()  # other threads may read the same previous values
-            tl.store(previous_centers_ptr + offsets, points, mask=mask[:, None] & (columns < d)[None, :])
-        drifts = (tl.sqrt(squared_shifts) * tl.load(scale_ptr)).to(tl.float32) * (1 + BOUND_ROUNDING)
+            tl.store(previous_ptrs, points, mask=mask[:, None] & column_mask)
+        drifts = (tl.sqrt(squared_shifts) * tl.load(normalization.scale)).to(tl.float32) * (
+            1 + BOUND_ROUNDING
+        )
         drifts = tl.where(is_changed, tl.minimum(tl.maximum(drifts, _MIN_DRIFT), UNBOUNDED_SCORE), 0.0)
-        tl.store(drifts_ptr + outputs, drifts)
+        tl.store(history.drifts + outputs, drifts)
         if tl.max(drifts, 0) > 0:
-            tl.store(has_moved_ptr + batch_index, 1)
+            tl.store(history.has_moved + batch_index, 1)

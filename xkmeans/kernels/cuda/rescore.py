@@ -5,9 +5,10 @@ import triton.language as tl
 
 from ...arrays import HOST
 from ..ties import get_tie_tolerance
+from .arguments import PackedRows, Points, RowLists, RowState, TileBounds, Wave
 from .candidates import PANELS_PER_WORD
 from .distances import compute_pair_costs
-from .tiles import get_data_index, locate_tile
+from .tiles import get_bit_index, get_first_point, locate_tile
 
 _TIE_TOLERANCE = tl.constexpr(get_tie_tolerance(HOST))
 NO_INDEX = tl.constexpr(2**30)  # beyond every list of centers
@@ -21,8 +22,7 @@ def _pop_candidates(words: tl.tensor, mask: tl.tensor, BLOCK_K: tl.constexpr) ->
     is_selected = lanes == lane[:, None]
     word = tl.sum(tl.where(is_selected, words, 0), 1)
     bit = word & -word
-    exponent = (bit.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127
-    panel = -exponent + (PANELS_PER_WORD - 1)
+    panel = -get_bit_index(bit) + (PANELS_PER_WORD - 1)
     positions = tl.where(word != 0, panel * BLOCK_K + lane, NO_INDEX)
     return positions, tl.where(is_selected & mask[:, None], words ^ bit[:, None], words)
 
@@ -51,24 +51,13 @@ def update_nearest(
 
 @triton.jit
 def rescore_kernel(
-    data_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
-    centers_ptr: tl.tensor,
-    row_lists_ptr: tl.tensor,
-    center_lists_ptr: tl.tensor,
-    center_counts_ptr: tl.tensor,
-    candidate_words_ptr: tl.tensor,
-    rescore_list_ptr: tl.tensor,
-    rescore_count_ptr: tl.tensor,
-    labels_ptr: tl.tensor,
-    is_tied_ptr: tl.tensor,
-    first_tile: tl.tensor,
-    data_batch_size: tl.tensor,
-    first_row: tl.tensor,
-    row_count: tl.tensor,
-    n: tl.tensor,
-    d: tl.tensor,
-    k: tl.tensor,
+    data: Points,
+    centers: Points,
+    packed: PackedRows,
+    state: RowState,
+    lists: RowLists,
+    bounds: TileBounds,
+    wave: Wave,
     padded_k: tl.tensor,
     TILE_ROWS: tl.constexpr,
     BLOCK_N: tl.constexpr,
@@ -76,17 +65,21 @@ def rescore_kernel(
     BLOCK_D: tl.constexpr,
 ) -> None:
     """Label the rows that `find_candidates_kernel` listed. Their count is known only on the device."""
-    rescore_count = tl.load(rescore_count_ptr)
+    k = centers.n
+    row_count = packed.row_count
+    rescore_count = tl.load(wave.rescore_count)
     for start in range(tl.program_id(0) * BLOCK_N, rescore_count, tl.num_programs(0) * BLOCK_N):
         mask = start + tl.arange(0, BLOCK_N) < rescore_count
-        entries = tl.load(rescore_list_ptr + tl.minimum(start + tl.arange(0, BLOCK_N), rescore_count - 1))
+        entries = tl.load(wave.rescore_list + tl.minimum(start + tl.arange(0, BLOCK_N), rescore_count - 1))
         slots = (entries // TILE_ROWS).to(tl.int64)
-        batch_indices, tile_starts = locate_tile(first_tile + slots, row_count, TILE_ROWS)
-        rows = tl.load(row_lists_ptr + batch_indices * row_count + tile_starts + entries % TILE_ROWS)
-        data_rows = get_data_index(batch_indices, data_batch_size) * n + first_row + rows
-        center_counts = k.to(tl.int32) if center_counts_ptr is None else tl.load(center_counts_ptr + slots)
+        batch_indices, tile_starts = locate_tile(wave.first_tile + slots, row_count, TILE_ROWS)
+        rows = tl.load(lists.rows + batch_indices * row_count + tile_starts + entries % TILE_ROWS)
+        data_rows = get_first_point(data, batch_indices) + packed.first_row + rows
+        center_counts = (
+            k.to(tl.int32) if bounds.center_counts is None else tl.load(bounds.center_counts + slots)
+        )
         word_offsets = entries[:, None].to(tl.int64) * BLOCK_K + tl.arange(0, BLOCK_K)[None, :]
-        words = tl.load(candidate_words_ptr + word_offsets, mask=mask[:, None], other=0)
+        words = tl.load(wave.candidate_words + word_offsets, mask=mask[:, None], other=0)
         words = words.to(tl.int32, bitcast=True)
 
         min_costs = tl.full((BLOCK_N,), float("inf"), tl.float64)
@@ -97,12 +90,10 @@ def rescore_kernel(
         while tl.min(positions, 0) < NO_INDEX:
             is_active = positions < NO_INDEX
             indices = positions
-            if center_lists_ptr is not None:
-                indices = tl.load(center_lists_ptr + slots * padded_k + positions, mask=is_active, other=0)
-            centers = batch_indices * k + indices
-            costs = compute_pair_costs(
-                data_ptr, scales_ptr, data_rows, centers_ptr, centers, is_active, d, "squared", BLOCK_D
-            )
+            if bounds.center_lists is not None:
+                indices = tl.load(bounds.center_lists + slots * padded_k + positions, mask=is_active, other=0)
+            center_rows = batch_indices * k + indices
+            costs = compute_pair_costs(data, data_rows, centers, center_rows, is_active, BLOCK_D)
             second_costs = tl.minimum(
                 second_costs, tl.where(is_active, tl.maximum(min_costs, costs), second_costs)
             )
@@ -117,5 +108,5 @@ def rescore_kernel(
             positions = tl.where(is_exhausted, next_positions, positions)
 
         outputs = batch_indices * row_count + rows
-        tl.store(labels_ptr + outputs, labels, mask=mask & (labels < k))
-        tl.store(is_tied_ptr + outputs, 1, mask=mask & is_tied(second_costs, min_costs))
+        tl.store(state.labels + outputs, labels, mask=mask & (labels < k))
+        tl.store(state.is_tied + outputs, 1, mask=mask & is_tied(second_costs, min_costs))

@@ -1,7 +1,5 @@
 """Sorts and grouped maxima in a launch or two, with no synchronization, so that a graph can capture them."""
 
-from functools import partial
-
 import triton
 import triton.language as tl
 
@@ -107,19 +105,13 @@ def argsort_rows(xp: Namespace, values: Array) -> Array:
     batch_size, n = values.shape
     keys = xp.empty(values.shape, dtype=xp.float64)
     run_order = xp.empty(values.shape, dtype=xp.int64)
-    launch_tiles = partial(
-        launch_kernel,
-        grid_size=batch_size * triton.cdiv(n, _SORTED_PER_PROGRAM),
-        keys_ptr=keys,
-        n=n,
-        BLOCK_N=_SORTED_PER_PROGRAM,
-        BLOCK_M=_COMPARED_PER_STEP,
-    )
-    launch_tiles(sort_runs_kernel, values_ptr=xp.ascontiguousarray(values), order_ptr=run_order)
+    grid_size = batch_size * triton.cdiv(n, _SORTED_PER_PROGRAM)
+    sizes = {"BLOCK_N": _SORTED_PER_PROGRAM, "BLOCK_M": _COMPARED_PER_STEP}
+    launch_kernel(sort_runs_kernel, grid_size, xp.ascontiguousarray(values), keys, run_order, n, **sizes)
     if n <= _RUN_LENGTH.value:
         return run_order
     order = xp.empty_like(run_order)
-    launch_tiles(merge_runs_kernel, run_order_ptr=run_order, order_ptr=order)
+    launch_kernel(merge_runs_kernel, grid_size, keys, run_order, order, n, **sizes)
     return order
 
 
@@ -127,16 +119,9 @@ def argmax_by_label(xp: Namespace, values: Array, labels: Array, k: int) -> Arra
     batch_size, n = values.shape
     maxima = xp.full((batch_size, k), xp.iinfo(xp.int64).min, dtype=xp.int64)
     indices = xp.full((batch_size, k), n, dtype=xp.int64)
+    grid_size = batch_size * triton.cdiv(n, _ROWS_PER_PROGRAM)
     for output in (None, indices):
         launch_kernel(
-            argmax_by_label_kernel,
-            batch_size * triton.cdiv(n, _ROWS_PER_PROGRAM),
-            values_ptr=values,
-            labels_ptr=labels,
-            maxima_ptr=maxima,
-            indices_ptr=output,
-            n=n,
-            k=k,
-            BLOCK_N=_ROWS_PER_PROGRAM,
+            argmax_by_label_kernel, grid_size, values, labels, maxima, output, n, k, BLOCK_N=_ROWS_PER_PROGRAM
         )
     return indices % n

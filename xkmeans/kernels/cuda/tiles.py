@@ -1,11 +1,12 @@
 """What the kernels share: which rows a program has, loading them, and appending to a list.
 
-Integer arguments have 64 bits, and so has every offset that is computed from one. `data_batch_size` is the b
-of the data (b, n, d): either B, or 1 when all batch items share the rows.
+Integer arguments have 64 bits, and so has every offset that is computed from one.
 """
 
 import triton
 import triton.language as tl
+
+from .arguments import PackedRows, Points
 
 MAX_WARPS = 2**13  # about as many as a GPU runs at once
 _VALUES_PER_TILE = 2048
@@ -26,28 +27,33 @@ def locate_tile(tile: tl.tensor, row_count: tl.tensor, BLOCK_N: tl.constexpr) ->
 
 
 @triton.jit
-def get_data_index(batch_index: tl.tensor, data_batch_size: tl.tensor) -> tl.tensor:
-    return tl.minimum(batch_index, data_batch_size - 1)
+def get_first_point(points: Points, batch_index: tl.tensor) -> tl.tensor:
+    """The index of a batch item's first point, counted over all items."""
+    return tl.minimum(batch_index, points.batch_size - 1) * points.n
 
 
 @triton.jit
-def load_points(
-    data_ptr: tl.tensor,
-    scales_ptr: tl.tensor,
-    rows: tl.tensor,
-    mask: tl.tensor,
-    columns: tl.tensor,
-    d: tl.tensor,
-) -> tl.tensor:
+def get_first_packed_row(packed: PackedRows, batch_index: tl.tensor) -> tl.tensor:
+    return tl.minimum(batch_index, packed.normalization.batch_size - 1) * packed.row_count
+
+
+@triton.jit
+def load_points(points: Points, rows: tl.tensor, mask: tl.tensor, columns: tl.tensor) -> tl.tensor:
     """Some columns of some rows, prepared for the metric, in float64; zero outside the mask."""
-    tile_mask = mask[:, None] & (columns < d)[None, :]
-    values = tl.load(data_ptr + rows[:, None] * d + columns[None, :], mask=tile_mask, other=0)
+    tile_mask = mask[:, None] & (columns < points.d)[None, :]
+    values = tl.load(points.data + rows[:, None] * points.d + columns[None, :], mask=tile_mask, other=0)
     if values.dtype == tl.bfloat16:
         values = values.to(tl.float32)
-    points = values.to(tl.float64)
-    if scales_ptr is not None:
-        points *= tl.load(scales_ptr + rows, mask=mask, other=0)[:, None]
-    return points
+    prepared = values.to(tl.float64)
+    if points.scales is not None:
+        prepared *= tl.load(points.scales + rows, mask=mask, other=0)[:, None]
+    return prepared
+
+
+@triton.jit
+def get_bit_index(bits: tl.tensor) -> tl.tensor:
+    """Of words with one bit set; negative for 0."""
+    return (bits.to(tl.float32).to(tl.int32, bitcast=True) >> 23 & 255) - 127
 
 
 @triton.jit
