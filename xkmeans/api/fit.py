@@ -63,6 +63,7 @@ def kmeans(
     k: int,
     *,
     sample_weight: ArrayLike | None = None,
+    mask: ArrayLike | None = None,
     metric: str | None = None,
     init: Init = "auto",
     start: ArrayLike | None = None,
@@ -95,6 +96,9 @@ def kmeans(
         The number of clusters.
     sample_weight : array (n,) or (b, n), default=None
         The weight of each row. None uses a table's weight column, or else 1.
+    mask : boolean array (n,) or (b, n), default=None
+        The rows to fit. The others may be NaN, and get the label −1. A problem may have fewer than k rows,
+        or none.
     metric : {"euclidean", "cosine", "manhattan"}, default=None
         None means "cosine" for tag sets, and "euclidean" for other input.
     init : {"auto", "k-means++", "random"}, array (k, d), data frame or callable, default="auto"
@@ -150,7 +154,12 @@ def kmeans(
     >>> result.labels.tolist(), result.inertia
     ([0, 0, 0, 1, 1], 10.0)
     """
-    with open_fit(prepare_fit(reshape_flat_array(X), k, sample_weight, keywords=locals())) as request:
+    keywords = locals()
+    if mask is not None:
+        from .ragged import fit_masked_rows  # which imports this module
+
+        return fit_masked_rows(reshape_flat_array(X), k, sample_weight, mask, keywords)
+    with open_fit(prepare_fit(reshape_flat_array(X), k, sample_weight, keywords)) as request:
         return build_clustering(request, execute_job(request.job, solve_request, request))
 
 

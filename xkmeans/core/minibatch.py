@@ -85,7 +85,7 @@ def run_minibatch(
     if source.sample_limit < source.shape[1]:
         minibatch_size = min(minibatch_size, source.sample_limit // 2)
     step_count = (
-        tuning.get_minibatch_count(n, minibatch_size) if rule.is_exact else tuning.LIMITED_MINIBATCHES
+        tuning.get_minibatch_count(n, k, d, minibatch_size) if rule.is_exact else tuning.LIMITED_MINIBATCHES
     )
     schedule = _make_schedule(source, step_count, minibatch_size, rng, rule)
     state = _initialize_state(source, centers, schedule)

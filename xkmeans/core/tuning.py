@@ -38,9 +38,7 @@ def get_rough_seed_counts(k: int) -> list[int]:
 
 # Mini-batches.
 
-EPOCH_COUNT = 5
 LIMITED_MINIBATCHES = 16  # under size limits, where the prices make each step slow
-MIN_MINIBATCHES = 24  # a dozen rounds of moves correct random seeds
 MAX_MINIBATCHES = 128  # at least two epochs, since a mini-batch grows with n
 SCATTER_DECAY = 0.6  # averages the noise of a principal axis; with more, it lags behind the moves
 MIN_SPARSE_AXIS_STEPS = 96  # so many steps find the axes even if only those with moves estimate them
@@ -61,8 +59,10 @@ def get_minibatch_size(n: int, k: int) -> int:
     return min(max(16 * k, MIN_SAMPLE_ROWS, n // 64), max(n // 5, min(4 * k, n // 2)))
 
 
-def get_minibatch_count(n: int, minibatch_size: int) -> int:
-    return min(max(EPOCH_COUNT * n // minibatch_size, MIN_MINIBATCHES), MAX_MINIBATCHES)
+def get_minibatch_count(n: int, k: int, d: int, minibatch_size: int) -> int:
+    """Five epochs, and at least a dozen rounds of moves; or twenty rounds, where a step is cheap."""
+    min_count = 24 if k * d > 2**16 else 40
+    return min(max(5 * n // minibatch_size, min_count), MAX_MINIBATCHES)
 
 
 def get_decays(step_count: int, steps_per_epoch: int) -> np.ndarray:
