@@ -96,13 +96,13 @@ def test_callback_receives_the_seeding_and_each_iteration():
 
 
 @pytest.mark.parametrize(
-    ("n", "phase"), [(200, "seeding"), (200, "lloyd"), (200, "search"), (100_000, "minibatch")]
+    ("n", "phase"), [(200, "seeding"), (200, "lloyd"), (200, "search"), (20_000, "minibatch")]
 )
 def test_callback_can_stop_any_phase(n, phase):
     rows = make_blobs(n, 2, 5, spread=1)
     phases = []
     result = kmeans(
-        rows, 20, n_init=3, callback=lambda step: phases.append(step.phase) or step.phase == phase
+        rows, 40, n_init=3, callback=lambda step: phases.append(step.phase) or step.phase == phase
     )
     assert phases.index(phase) == len(phases) - 1
     assert_exact(rows, result)

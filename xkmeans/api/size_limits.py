@@ -81,9 +81,10 @@ def _recall_fitted_labels(model: "Clustering", source: DataSource, centers: Arra
     if not model.has_size_limits or model.labels is None:
         return nearest
     labels = to_host(model.labels).astype(np.int32, copy=False)
-    fitted = Assignment(centers, labels[None, labels >= 0] if labels.ndim == 1 else labels)
-    if np.shape(fitted.labels) != tuple(source.shape[:2]):
+    labels = labels[None, labels >= 0] if labels.ndim == 1 else labels
+    if labels.shape != tuple(source.shape[:2]):
         return nearest
+    fitted = Assignment(centers, labels)
     if model.row_digests is not None:
         is_same = format_digests(source.reduce_rows(ROW_DIGEST, nearest)) == model.row_digests
     else:  # an older model file: every row's cost at its stored label must add up to the stored inertia
