@@ -47,10 +47,10 @@ _SAMPLE_ROWS_PER_CLUSTER = 64
 _MAX_TIGHT_RATIO = 2
 
 # Where the limits raise the inertia by this factor, far-apart rows share clusters. Which rows do so decides
-# the inertia, so several starts are compared on a few rows. With many clusters, the choices average out.
+# the inertia, so several starts are compared on a few rows.
 _MIN_COMPARED_INERTIA_RATIO = 3
-_MAX_COMPARED_K = 64
-_COMPARED_START_COUNT = 8
+_MAX_COMPARED_K = 256
+_MAX_COMPARED_STARTS = 8
 
 
 class PriceRule(AssignmentRule):
@@ -103,10 +103,7 @@ class FlowRule(PriceRule):
 
 def assign_within_limits(source: DataSource, centers: Array, limits: SizeLimits) -> Assignment:
     """The cheapest labels within `limits` for the fixed `centers` (b, k, d)."""
-    price_rule = PriceRule(limits, np.zeros(centers.shape[:2]))
-    if source.shape[1] > _MAX_SMALL_ROWS:
-        price_rule.assign_rows(source, centers)
-    return FlowRule(limits, price_rule.prices, max_gap=0.0).assign_rows(source, centers)
+    return FlowRule(limits, np.zeros(centers.shape[:2]), max_gap=0.0).assign_rows(source, centers)
 
 
 def run_within_limits(source: DataSource, run: Run) -> LloydResult:
@@ -201,11 +198,11 @@ def _find_start(source: DataSource, run: Run, limits: SizeLimits) -> tuple[Array
 
 
 def _draw_stratified_sample(source: InMemorySource, centers: Array) -> InMemorySource:
-    """About `_MAX_SMALL_ROWS` rows, in which each cluster has its share of the rows to within one."""
+    """About `_MAX_SMALL_ROWS` rows or 16 a cluster, in which each cluster has its exact share."""
     n = source.shape[1]
     k = centers.shape[1]
-    size = _MAX_SMALL_ROWS // k * k
-    if n <= _MAX_SMALL_ROWS:
+    size = max(_MAX_SMALL_ROWS // k, 16) * k
+    if n <= max(size, _MAX_SMALL_ROWS):
         return source
     (candidates,) = find_candidates(source, centers, np.zeros((1, k)), 1)
     order = np.lexsort((candidates.costs[0], candidates.labels[0]))
@@ -215,7 +212,8 @@ def _draw_stratified_sample(source: InMemorySource, centers: Array) -> InMemoryS
 def _compare_starts(sample: InMemorySource, centers: Array, limits: SizeLimits, run: Run) -> Array:
     """The best centers that iterations on `sample` reach, from `centers` and from other seeds."""
     config = run.config
-    seeds = init_kmeans_plusplus(sample, config.k, run.rng, 1, _COMPARED_START_COUNT - 1)
+    start_count = min(2 * _MAX_COMPARED_K // config.k, _MAX_COMPARED_STARTS)
+    seeds = init_kmeans_plusplus(sample, config.k, run.rng, 1, start_count - 1)
     starts = sample.context.xp.concat([centers, relocate_centers(sample, seeds, limits, run.rng)])
     rule = FlowRule(limits, np.zeros(starts.shape[:2]), _GAP_TOL_FACTOR * config.tol)
     result = _iterate_rule(sample, starts, rule, _MAX_PRICE_ITERATIONS, _FLOW_TOL_FACTOR * config.tol)
