@@ -15,7 +15,7 @@ import xkmeans
 from xkmeans import kmeans
 from xkmeans.arrays import HOST, get_bfloat16_dtype
 from xkmeans.kernels.block import BlockConfig
-from xkmeans.kernels.cpu import CpuBlock, base, packing, predict_small_batch, pruning, quantize
+from xkmeans.kernels.cpu import CpuBlock, packing, predict_small_batch, pruning, quantize
 from xkmeans.kernels.cpu.assigner import CpuAssigner
 from xkmeans.kernels.cpu.simd import target
 from xkmeans.kernels.portable.dense import PortableBlock
@@ -74,7 +74,7 @@ def test_every_encoding_gives_exact_labels(encoding, distortion, d):
 @pytest.mark.parametrize("distortion", DISTORTIONS)
 @pytest.mark.parametrize(("d", "k"), [(1, 2), (3, 17), (8, 259), (11, 70)])
 @pytest.mark.parametrize("is_iterating", [False, True])
-def test_transposed_scoring_of_narrow_rows_gives_exact_labels(distortion, d, k, is_iterating):
+def test_narrow_rows_get_exact_labels(distortion, d, k, is_iterating):
     X = DISTORTIONS[distortion](make_blobs(901, d, 8, spread=0.3))
     assigner = make_assigner(X, quantize.FLOAT_L2)
     for drift in (0, 1e-2):
@@ -104,15 +104,6 @@ def test_bounds_prune_most_pairs_after_a_small_drift():
     total_pair_count = assigner.scored_pair_count
     assigner.find_nearest(centers + 1e-3, is_iterating=True)
     assert assigner.scored_pair_count - total_pair_count < total_pair_count / 20
-
-
-@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_mini_batches_give_the_same_result_in_ranges_of_clusters(monkeypatch, metric):
-    X = make_blobs(17_000, 40, 30, dtype=np.float32)
-    expected = kmeans(X, 50, metric=metric, random_state=0)
-    monkeypatch.setattr(base, "_TABLE_VALUES_PER_TASK", 300)
-    actual = kmeans(X, 50, metric=metric, random_state=0)
-    np.testing.assert_array_equal(actual.centers, expected.centers, strict=True)
 
 
 def test_long_rows_with_few_centers_get_exact_labels():

@@ -78,7 +78,7 @@ class Block(ABC):
         self.shape: tuple[int, ...] = (1, *data.shape) if self.is_sparse else tuple(data.shape)
         self.sample_weights = weights
         self.weights = weights  # the same, but 0 for the rows in `zero_norm_mask`
-        self.scales: Array | None = None  # what each row is multiplied by
+        self.scales: Array | None = None  # the factor that normalizes each row
         self.zero_norm_mask: Array | None = None  # the rows that cannot be normalized, if there may be any
         self._norm_range = norm_range
         if squared_norms is not None:
@@ -99,7 +99,7 @@ class Block(ABC):
 
     @property
     def max_row_norm(self) -> float:
-        """Of the prepared rows."""
+        """The largest norm of a prepared row."""
         return 1.0 if self.metric.unit_length else self.norm_range.max_squared_norm**0.5
 
     def _normalize_rows(self) -> None:
@@ -110,7 +110,7 @@ class Block(ABC):
             is_nonzero = self.context.to_accumulator_dtype(~self.zero_norm_mask)
             self.weights = is_nonzero if self.weights is None else is_nonzero * self.weights
 
-    # What every kernel set implements.
+    # Operations that every kernel set implements.
 
     @abstractmethod
     def compute_squared_norms(self) -> Array:
@@ -145,7 +145,7 @@ class Block(ABC):
         The axes have norm at most 1, and no offset is larger than `max_row_norm`.
         """
 
-    # What a kernel set may override.
+    # Operations that a kernel set may override.
 
     def find_nearest_routed(self, prepared_centers: Array, groups: CenterGroups, probe_count: int) -> Array:
         """Labels (1, n): the nearest center within the `probe_count` nearest groups that have centers.

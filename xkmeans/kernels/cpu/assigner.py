@@ -36,13 +36,13 @@ from .simd.target import HAS_NARROW_INT8_DOT, LANES
 
 _WORD_BYTES = 4  # of a packed word, and of a bound
 _CHUNK_BYTES = 2**19  # a chunk's packed rows stay in the L2 cache while every group is scored
-_MIN_CHUNK_ROWS = 256  # fewer would leave tiles partly empty
+_MIN_CHUNK_ROWS = 256  # in a smaller chunk, a group selects too few rows to fill its tiles
 _MIN_CHUNK_COUNT = 4  # so that several threads have work
 _MAX_SLICE_ROWS_PER_THREAD = 2**16  # the allocator reuses buffers of this size, where larger ones page-fault
 _RECORD_BUFFER_CHUNKS = 4  # the kernel returns to Python when less than one chunk's records fit
 # In normalized units: far above the distances between rows in range, and far below a clipped coordinate.
 _MAX_IN_RANGE_DISTANCE = 2.0**40
-# Rows are scored unpacked if their squares are far from the limits of float32, and centering gains little.
+# Rows are scored unpacked if their squares are far from the limits of float32, and their mean is near 0.
 _MIN_UNPACKED_NORM = 2.0**-10
 _MAX_UNPACKED_NORM = 2.0**30
 _MAX_UNPACKED_ORIGIN_RATIO = 0.9  # ‖origin‖² over the largest ‖x‖²
@@ -63,7 +63,7 @@ class _PackedRows(NamedTuple):
 
 @dataclass(frozen=True)
 class _IterationState:
-    """What one iteration passes to the next."""
+    """The bounds, centers and labels of the previous iteration."""
 
     packed_centers: PackedCenters
     bounds: Bounds
@@ -219,7 +219,7 @@ class CpuAssigner:
                     *rescore_args, records[:record_count], labels, self.has_ties
                 ):
                     near_ties.append(records[:tie_count, [BATCH_INDEX_FIELD, ROW_FIELD]].astype(np.int64))
-                if record_count + chunk_size <= len(records):  # out of tasks, not of space for records
+                if record_count + chunk_size <= len(records):  # the kernel returned since no task is left
                     break
             self.scored_pair_count += int(scored_pair_count[0])
             return near_ties

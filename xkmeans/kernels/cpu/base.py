@@ -1,4 +1,4 @@
-"""What the compiled kernels for dense and for sparse rows have in common."""
+"""The base class of the compiled kernels for dense and for sparse rows: threads, and sums by label."""
 
 from collections.abc import Callable
 
@@ -13,10 +13,6 @@ from .buffers import EMPTY_ARRAY, EMPTY_LABELS, require_writable, view_read_only
 from .partition import partition_values
 from .sums import accumulate_rows
 from .threads import ROW_OVERHEAD_CYCLES, Result, choose_thread_count, run_in_threads
-
-# Squares of differences between points of these norms are normal float32 values.
-MIN_FLOAT32_NORM = 1e-9
-MAX_FLOAT32_NORM = 1e15
 
 _NO_AXES = np.empty((0, 0, 0))
 _ROWS_PER_CHANGED_ROW = 8  # an estimate, for an incremental update
@@ -42,12 +38,6 @@ class CompiledBlock(Block):
         return self.shape[2]
 
     @property
-    def fits_float32(self) -> bool:
-        """Whether float32 holds the rows exactly, and their squared distances within its range."""
-        is_exact = self.data.dtype.itemsize <= 2 or self.data.dtype == np.float32
-        return is_exact and MIN_FLOAT32_NORM < self.max_row_norm < MAX_FLOAT32_NORM
-
-    @property
     def row_scales(self) -> np.ndarray:
         return EMPTY_ARRAY if self.scales is None else self.scales
 
@@ -60,7 +50,7 @@ class CompiledBlock(Block):
         return run_in_threads(worker, choose_thread_count(self.max_threads, cycles))
 
     def run_kernel(self, kernel: Callable[..., None], *args: object, cycles: float) -> None:
-        """Call `kernel(task_counter, *args)` likewise."""
+        """Call `kernel(task_counter, *args)` on the threads of `run_worker`."""
         self.run_worker(lambda task_counter: kernel(task_counter, *args), cycles)
 
     def partition_values(self, prefix: PrefixSums, k: int) -> np.ndarray:

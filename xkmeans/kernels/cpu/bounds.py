@@ -51,7 +51,7 @@ class Chunk(NamedTuple):
 
 
 def estimate_cycles(bounds: Bounds, centers: PackedCenters) -> int:
-    """Of scoring the rows of `bounds` against `centers`."""
+    """The approximate CPU cycles of scoring the rows of `bounds` against `centers`."""
     return bounds.upper.size * (8 + centers.panels[0].size // 64)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy import float64
 
 from .jit import compile_kernel, compile_subroutine
-from .row_ops import Csr, compute_row_dot
+from .row_ops import Csr, compute_row_dot, load_or_one
 from .simd import Pointer
 from .simd.memory import cast_pointer, load_element, load_float64, load_masked, offset_pointer
 from .simd.target import LANES
@@ -102,7 +102,7 @@ def compute_assigned_costs(
         for batch_index in range(batch_size):
             for row_index in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(rows))):
                 row = rows[row_index]
-                row_scale = load_element(row_scales, row) if row_scales.size else 1.0
+                row_scale = load_or_one(row_scales, row)
                 label = labels[batch_index, row]
                 center = offset_pointer(prepared_centers, (batch_index * k + label) * d)
                 norm_sum = row_squared_norms[row] + center_squared_norms[batch_index, label]

@@ -11,7 +11,7 @@ from ..center_groups import CenterGroups
 from ..medians import get_weight_tolerance, sort_rows_by_label
 from ..validation import NormRange
 from .assigner import CpuAssigner, RowOutOfRangeError
-from .base import MAX_FLOAT32_NORM, MIN_FLOAT32_NORM, CompiledBlock
+from .base import CompiledBlock
 from .buffers import EMPTY_ARRAY, EMPTY_LABELS, require_writable, view_read_only
 from .distances import compute_assigned_costs
 from .medians import MAX_COLUMNS_PER_TASK, allocate_median_workspace, compute_medians_kernel
@@ -27,12 +27,15 @@ from .routed import find_nearest_routed
 from .simd.target import HAS_INT8_DOT, HAS_INT16_DOT, LANES
 from .top import find_top_centers
 
+# Squares of differences between points of these norms are normal float32 values.
+_MIN_FLOAT32_NORM = 1e-9
+_MAX_FLOAT32_NORM = 1e15
 # The encodings are tried on a few rows when that is a small part of the first assignment.
 _TRIAL_ROWS = 256
 _MIN_ROWS_FOR_TRIAL = 16 * _TRIAL_ROWS
 _MIN_WORK_FOR_TRIAL = 2**26  # B·n·k·d
-_MAX_UNQUANTIZED_CENTERS = 32  # a single pass over so few centers is faster than quantizing the rows
-# Below these widths, the header and the conversion to float cost more than an integer encoding saves.
+_MAX_UNQUANTIZED_CENTERS = 32  # up to this k, one pass in float32 takes less time than quantizing the rows
+# Below these widths, the header and the conversion to float take longer than an integer encoding saves.
 _MIN_INT16_COLUMNS = 12
 _MIN_INT8_COLUMNS = 48
 _MAX_INTEGER_COLUMNS = 2**16 - 1  # more could overflow a 32-bit dot product
@@ -131,11 +134,11 @@ class CpuBlock(CompiledBlock):
     def _find_nearest_unvalidated(self, prepared_centers: np.ndarray) -> np.ndarray | None:
         """Labels from one read of the rows, on the assumption that their norms are like the centers'.
 
-        A row with NaN, infinity or a far larger norm shows in its distance bound. The result is then None.
+        None if a row has NaN, infinity or a far larger norm, which its upper bound reveals.
         """
         with np.errstate(all="ignore"):
             squared_norm = float(np.vecdot(prepared_centers, prepared_centers).max())
-            if not MIN_FLOAT32_NORM**2 < squared_norm < MAX_FLOAT32_NORM**2:
+            if not _MIN_FLOAT32_NORM**2 < squared_norm < _MAX_FLOAT32_NORM**2:
                 return None
             assumed_range = NormRange(squared_norm, squared_norm, has_zero_rows=True, is_assumed=True)
             block = CpuBlock(self.data, None, self.config, self.first_row, assumed_range)
@@ -185,8 +188,10 @@ class CpuBlock(CompiledBlock):
         self, prepared_centers: np.ndarray, rows: slice, dtype: DTypeLike, output_scale: float
     ) -> np.ndarray:
         batch_size, k, _ = prepared_centers.shape
-        fits_float32 = self.fits_float32 and np.abs(prepared_centers).max() < MAX_FLOAT32_NORM
-        compute_dtype = dtype if fits_float32 else np.float64
+        is_exact = self.data.dtype.itemsize <= 2 or self.data.dtype == np.float32
+        max_magnitude = max(self.max_row_norm, np.abs(prepared_centers).max())
+        is_in_range = self.max_row_norm > _MIN_FLOAT32_NORM and max_magnitude < _MAX_FLOAT32_NORM
+        compute_dtype = dtype if is_exact and is_in_range else np.float64
         output = np.empty((batch_size, self.data[:, rows].shape[1], k), compute_dtype)
         panels = build_panels(prepared_centers, compute_dtype)
         self._run_pairwise_kernel(panels, rows, output_scale, EMPTY_ARRAY, output)

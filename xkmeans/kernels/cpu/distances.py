@@ -12,6 +12,7 @@ from .assign import (
     ROW_FIELD,
 )
 from .jit import compile_inline, compile_kernel
+from .row_ops import load_or_one
 from .simd import Pointer
 from .simd.memory import load_element, load_float64, load_masked, offset_pointer, prefetch_line
 from .simd.target import LANES
@@ -69,7 +70,7 @@ def compute_assigned_costs(
             label = load_element(labels, batch_index * n + row) if labels.size else 0
             center = offset_pointer(prepared_centers, (batch_index * k + label) * d)
             point = offset_pointer(data, (row_offset + row) * d)
-            row_scale = load_element(row_scales, row_offset + row) if row_scales.size else 1.0
+            row_scale = load_or_one(row_scales, row_offset + row)
             item_costs[row] = compute_cost(point, row_scale, center, 1.0, d, squared)
 
 
@@ -104,7 +105,7 @@ def rescore_ambiguous_rows(
         row = record[ROW_FIELD]
         flat_row = batch_index % data_batch_size * n + row
         point = offset_pointer(data, flat_row * d)
-        row_scale = load_element(row_scales, flat_row) if row_scales.size else 1.0
+        row_scale = load_or_one(row_scales, flat_row)
         has_overflowed = record[CANDIDATE_COUNT_FIELD] > MAX_CANDIDATES
         best_cost = second_cost = np.inf
         label = 0

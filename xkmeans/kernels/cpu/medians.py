@@ -30,7 +30,7 @@ from .simd.vectors import convert_vector, fill_vector, minimum, reduce_min, redu
 MAX_COLUMNS_PER_TASK = 32  # adjacent cache lines of a row load faster than scattered ones
 
 _PREFETCH_DISTANCE = 16  # rows
-_MIN_WINDOW_LENGTH = 512  # in a shorter column, sampling costs more than it saves
+_MIN_WINDOW_LENGTH = 512  # for a shorter column, sampling takes longer than it saves
 _WINDOW_DEVIATIONS = 2.0  # of the sample median's rank, on each side; 5% of the windows miss the median
 # Pivots are sampled by a linear congruential generator, so that no order of the rows takes quadratic time.
 _RANDOM_MULTIPLIER = 6364136223846793005

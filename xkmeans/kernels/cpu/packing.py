@@ -17,16 +17,11 @@ from .threads import ROW_OVERHEAD_CYCLES
 
 SLICE_WORDS = 2**21  # rows that are not cached are packed in slices of this many 32-bit words
 _MIN_SLICE_ROWS = 1024
-_NO_FLOAT32_ORIGIN = np.empty((0, 0, 0), np.float32)
 
 
 def choose_normalization(block: CompiledBlock, encoding: int) -> Normalization:
     origin = np.ascontiguousarray(estimate_origin(block))
-    scale = compute_scale(block.max_row_norm)
-    if block.scales is not None or not block.fits_float32:
-        return Normalization(encoding, origin, scale, _NO_FLOAT32_ORIGIN)
-    float32_origin = origin.astype(np.float32)  # then a difference is rounded once, as it is from float64
-    return Normalization(encoding, float32_origin.astype(np.float64), scale, float32_origin)
+    return Normalization(encoding, origin, compute_scale(block.max_row_norm))
 
 
 def get_slice_row_count(words_per_row: int) -> int:

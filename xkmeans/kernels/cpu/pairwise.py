@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 
 from .buffers import allocate_aligned
 from .jit import compile_kernel
+from .row_ops import load_or_one
 from .simd.memory import (
     allocate_stack_buffer,
     broadcast_rows,
@@ -90,13 +91,13 @@ def compute_pairwise_costs(
                 row = min(tile_start + tile_row, n - 1)
                 flat_row = batch_index % data_batch_size * n + row
                 point = offset_pointer(data, flat_row * d)
-                row_scale = load_element(row_scales, flat_row) if row_scales.size else 1.0
+                row_scale = load_or_one(row_scales, flat_row)
                 row_copy = offset_pointer(workspace, tile_row * stride)
                 for column in range(0, d, LANES):
                     values = convert_vector(load_masked(point, column, d), float64) * row_scale
                     store_vector(row_copy, column, convert_vector(values, panels.dtype))
                 if current_costs.size:
-                    weight = load_element(weights, flat_row) if weights.size else 1.0
+                    weight = load_or_one(weights, flat_row)
                     row_copy[cost_column] = load_element(current_costs, batch_index * n + row)
                     row_copy[weight_column] = weight if tile_start + tile_row < n else 0.0
 

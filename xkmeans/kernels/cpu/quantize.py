@@ -17,11 +17,11 @@ from numpy import float32, float64, int8, int16, int32
 
 from .buffers import allocate_aligned
 from .jit import INLINE_OPTIONS, compile_inline, compile_kernel, compile_subroutine
+from .row_ops import load_or_one
 from .simd import Pointer, Vector
 from .simd.memory import (
     allocate_stack_buffer,
     cast_pointer,
-    load_element,
     load_masked,
     load_vector,
     offset_pointer,
@@ -48,7 +48,7 @@ from .simd.vectors import (
 FLOAT_L2, FLOAT_L1, INT16, INT8 = range(4)
 # The header of an integer encoding: the squared norm, the step size, and each segment's bias correction.
 NORM_WORD, STEP_WORD, BIAS_WORD = range(3)
-SEGMENT_WORDS = 12  # here the limit on a half segment's norm is about as tight as `_MAX_INT8` for normal data
+SEGMENT_WORDS = 12  # for Gaussian data, `_MAX_HALF_SEGMENT_NORM` and `_MAX_INT8` then give the same step
 _SEGMENT_COLUMNS = 4 * SEGMENT_WORDS
 
 _NORM_DEFLATION = 2.0**-20  # makes an integer score a lower bound despite its rounding in float32
@@ -62,7 +62,7 @@ _MAX_HALF_SEGMENT_NORM = 178  # below 2^7.5 steps after rounding its 24 coordina
 _MAX_INT16 = 32700  # below 2¹⁵, with a margin for rounding
 _MAX_INT16_NORM = 46000  # below 2^15.5 steps, so that no dot product overflows 32 bits
 _ROWS_PER_TASK = 1024
-_WORKSPACE_VALUES = 1024  # a part of the L1 cache
+_WORKSPACE_VALUES = 1024  # fits the L1 cache
 
 
 class Normalization(NamedTuple):
@@ -71,7 +71,6 @@ class Normalization(NamedTuple):
     encoding: int
     origin: np.ndarray  # (b, 1, d)
     scale: float
-    float32_origin: np.ndarray  # the same values, if float32 arithmetic normalizes the rows as precisely
 
 
 class PackedCenters(NamedTuple):
@@ -84,7 +83,7 @@ class PackedCenters(NamedTuple):
     group_bits: int
     slot_centers: np.ndarray  # (B, k): the index of the center in each slot
     panels: np.ndarray  # (B, panel_count, word_count, LANES)
-    quantization_errors: np.ndarray  # (B, group_count): the farthest that packing moved a center
+    quantization_errors: np.ndarray  # (B, group_count): the largest error of a packed center
     cancellation_errors: np.ndarray  # (B, group_count): the largest underestimate of a score
     group_drifts: np.ndarray  # (B, group_count): the largest drift of a center since the last call
     center_drifts: np.ndarray  # (B, k)
@@ -107,7 +106,7 @@ def get_word_count(encoding: int, d: int) -> int:
 
 
 def allocate_row_workspace(d: int) -> np.ndarray:
-    """For `pack_rows`, on one thread."""
+    """One thread's workspace for `pack_rows`."""
     stride = d + -d % LANES
     return allocate_aligned((max(_WORKSPACE_VALUES // stride, 1), stride), float32)
 
@@ -137,16 +136,12 @@ def allocate_packed_centers(
 
 
 @compile_inline
-def _clip_coordinates(values: Vector) -> Vector:
-    return minimum(maximum(values, -_MAX_COORDINATE), _MAX_COORDINATE)
-
-
-@compile_subroutine
 def _load_normalized(
     point: Pointer, row_scale: float, origin: Pointer, scale: float, column: int, d: int
 ) -> Vector:
     values = convert_vector(load_masked(point, column, d), float64) * row_scale
-    return _clip_coordinates(convert_vector((values - load_masked(origin, column, d)) * scale, float32))
+    values = convert_vector((values - load_masked(origin, column, d)) * scale, float32)
+    return minimum(maximum(values, -_MAX_COORDINATE), _MAX_COORDINATE)
 
 
 @compile_subroutine
@@ -261,7 +256,6 @@ def pack_rows(
         batch_index = task // tasks_per_item
         start = task % tasks_per_item * _ROWS_PER_TASK
         origin = offset_pointer(normalization.origin, batch_index * d)
-        float32_origin = offset_pointer(normalization.float32_origin, batch_index * d)
         stop = min(start + _ROWS_PER_TASK, row_count)
         for run_start in range(start, stop, run_length):
             run_rows = min(run_length, stop - run_start)
@@ -273,15 +267,11 @@ def pack_rows(
             values = packed if encoding < INT16 else offset_pointer(workspace, 0)
             for row in range(run_rows):
                 point = offset_pointer(data, (flat_row + row) * d)
-                row_scale = load_element(row_scales, flat_row + row) if row_scales.size else 1.0
+                row_scale = load_or_one(row_scales, flat_row + row)
                 # A float row's own rounding is covered by the center's error and the relative margin.
                 errors[row] = 0.0 if row_scale > 0 else -1.0
                 for column in range(0, d, LANES):
-                    if normalization.float32_origin.size:
-                        vector = convert_vector(load_masked(point, column, d), float32)
-                        vector = _clip_coordinates((vector - load_masked(float32_origin, column, d)) * scale)
-                    else:
-                        vector = _load_normalized(point, row_scale, origin, scale, column, d)
+                    vector = _load_normalized(point, row_scale, origin, scale, column, d)
                     store_masked(offset_pointer(values, row * stride), column, stride, vector)
             if encoding < INT16:
                 continue

@@ -16,7 +16,7 @@ from .simd.target import LANES, PANEL_BITS, TILE_ROWS, TILE_VALUES
 
 _ROWS_PER_BUCKET = 8 * TILE_ROWS  # on average, so that few tiles are partly empty
 _MIN_TASK_ROWS = 512
-_MAX_TASK_ROWS = 4096  # their packed words stay in the cache
+_MAX_TASK_ROWS = 4096  # so that a task's packed rows stay in the cache
 
 
 def find_nearest_routed(
@@ -71,7 +71,7 @@ def _pack_groups(
     slot_points[
         np.repeat(first_panels[:-1] * LANES - first_members[:-1], sizes) + np.arange(len(members))
     ] = members
-    # A padding slot is packed as its panel's first point, which leaves the errors as they are.
+    # A padding slot is packed as its panel's first point, so that it cannot increase the panel's errors.
     is_padding = slot_points.reshape(-1, LANES) < 0
     filled = np.where(is_padding, slot_points[::LANES, None], slot_points.reshape(-1, LANES))
     packed = pack_new_centers(block, points, normalization, filled.reshape(1, -1), PANEL_BITS)

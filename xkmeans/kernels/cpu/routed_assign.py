@@ -12,6 +12,7 @@ from numpy import int32
 from .distances import compute_cost
 from .jit import compile_inline, compile_kernel, compile_subroutine
 from .quantize import Normalization, pack_rows
+from .row_ops import load_or_one
 from .scores import (
     MAX_KEY,
     GroupPanels,
@@ -114,7 +115,7 @@ def _get_group_panels(points: PackedGroups, group: int) -> GroupPanels:
 @compile_inline
 def _compute_row_cost(query: RoutedQuery, row: int, points: PackedGroups, index: int) -> float:
     d = query.data.shape[2]
-    row_scale = load_element(query.row_scales, row) if query.row_scales.size else 1.0
+    row_scale = load_or_one(query.row_scales, row)
     point = offset_pointer(points.points, index * d)
     return compute_cost(offset_pointer(query.data, row * d), row_scale, point, 1.0, d, True)
 

@@ -8,7 +8,7 @@ from numba.core import types
 from numba.extending import overload
 from numpy import float64
 
-from .jit import INLINE_OPTIONS
+from .jit import INLINE_OPTIONS, compile_inline
 from .simd import Pointer
 from .simd.memory import (
     load_element,
@@ -31,6 +31,12 @@ class Csr(NamedTuple):
     row_starts: np.ndarray
     columns: np.ndarray
     values: np.ndarray
+
+
+@compile_inline
+def load_or_one(factors: np.ndarray, flat_row: int) -> float:
+    """A row's weight or scale. An empty `factors` means 1 for every row."""
+    return load_element(factors, flat_row) if factors.size else 1.0
 
 
 def _overload_by_storage(dense_version: RowOperation, sparse_version: RowOperation) -> RowOperation:

@@ -1,4 +1,4 @@
-"""Labels for a few rows, where packing the centers would cost more than comparing with each directly."""
+"""Labels for a few rows, for which packing the centers would take longer than direct comparisons."""
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from .ties import is_near_tie, update_nearest
 
 _SUPPORTED_DTYPES = (np.dtype(np.float32), np.dtype(np.float64))
 _MAX_COST = 1e270  # below the largest squared norm that a `Block` accepts
-_COLUMNS_PER_CHECK = 4 * LANES  # a partial cost takes a reduction, which costs as much as this many columns
+_COLUMNS_PER_CHECK = 4 * LANES  # the reduction for a partial cost takes as long as this many columns
 _UNDERFLOW_ERROR = 2.0**-100  # above the error that float32 underflow adds to a cost
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy import int32
 
 from .jit import compile_kernel
-from .row_ops import Csr, add_row, compute_row_dot
+from .row_ops import Csr, add_row, compute_row_dot, load_or_one
 from .simd.masks import append_indices, pack_mask
 from .simd.memory import (
     STACK_BUFFER_LENGTH,
@@ -79,8 +79,8 @@ def accumulate_rows(
                 for index in range(selected_count):
                     label = pass_labels[selected_rows[index]]
                     row = row_offset + selected_rows[index]
-                    weight = sign * (load_element(weights, row) if weights.size else 1.0)
-                    row_scale = load_element(row_scales, row) if row_scales.size else 1.0
+                    weight = sign * load_or_one(weights, row)
+                    row_scale = load_or_one(row_scales, row)
                     if axes.size:
                         cluster = batch_index * k + label
                         projection = compute_row_dot(data, row, offset_pointer(axes, cluster * d)) * row_scale

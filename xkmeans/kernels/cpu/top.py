@@ -17,6 +17,7 @@ from .distances import compute_cost
 from .jit import compile_inline, compile_kernel, compile_subroutine
 from .packing import choose_normalization, get_slice_row_count, pack_new_centers, run_row_packing
 from .quantize import FLOAT_L1, Normalization, PackedCenters, get_word_count
+from .row_ops import load_or_one
 from .scores import compute_scores, get_relative_error
 from .simd import Pointer
 from .simd.masks import append_indices, pack_mask
@@ -38,7 +39,7 @@ from .ties import is_ranked_before
 _TASK_SCORES = 2**15
 _MIN_TASK_ROWS = 16
 _MAX_TASK_ROWS = 128
-_BUCKETS_PER_RESULT = 2  # then the threshold admits about 1.4 candidates for each result
+_BUCKETS_PER_RESULT = 2  # the threshold then admits about 1.4 candidates for each result
 
 
 class _Query(NamedTuple):
@@ -241,7 +242,7 @@ def find_top_centers_kernel(
 
             row = first_row + start + offset
             point = offset_pointer(query.data, (data_index * n + row) * d)
-            row_scale = load_element(query.row_scales, data_index * n + row) if query.row_scales.size else 1.0
+            row_scale = load_or_one(query.row_scales, data_index * n + row)
             labels = offset_pointer(query.labels, (batch_index * n + row) * count)
             costs = offset_pointer(query.costs, (batch_index * n + row) * count)
             length = 0

@@ -18,7 +18,7 @@ from .top import find_top_centers
 
 AMBIGUOUS = -1  # in place of a label
 CANCELLATION_RATIO = 2.0**-20  # a cost below this fraction of ‖x‖² + ‖c‖² has lost too many digits
-_MIN_ROWS_PER_PRODUCT = 256  # fewer leave a wide matrix product memory-bound
+_MIN_ROWS_PER_PRODUCT = 256  # with fewer rows, a wide matrix product is memory-bound
 
 
 class PortableBlock(Block):

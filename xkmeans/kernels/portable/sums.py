@@ -77,7 +77,7 @@ class OneHotSums:
         return context.to_accumulator_dtype(one_hot) @ terms
 
     def _compute_terms(self, rows: Array) -> Array:
-        """What each of `rows` adds to the packed statistics of its cluster."""
+        """The terms (w·x, w, w·‖raw x‖²) that each of `rows` adds to the packed statistics of its cluster."""
         xp = self.xp
         rows = xp.broadcast_to(rows, (self.block.shape[0], rows.shape[1]))
         norms = take_rows(self.context, self.block.squared_norms, rows)[..., None]
