@@ -1,4 +1,5 @@
 import json
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -6,6 +7,9 @@ from hypothesis import HealthCheck, settings
 from xkmeans.cli import main
 
 from .backend_cases import BACKEND_CASES, BackendCase
+
+# Otherwise the kernel set of a test would depend on the state of the kernel cache.
+os.environ["XKMEANS_COMPILE"] = "foreground"
 
 settings.register_profile(
     "seeded",

@@ -222,7 +222,7 @@ class Clustering:
             and X.shape[1:] == self._small_predict_row_shape
             and 0 < len(X) <= _SMALL_PREDICT_MAX_ROWS
         ):
-            predictor = get_small_predictor(self.centers)
+            predictor = get_small_predictor(self.centers, self.resources.kernels)
             labels = None if predictor is None else predictor(X, self.centers, METRICS[self.metric])
             if labels is not None:
                 return labels

@@ -15,6 +15,7 @@ from ..utils.keywords import use_flag_names
 from . import terminal
 from .backends import run_backends
 from .compare import run_compare
+from .compile import run_compile
 from .fit import run_fit
 from .name import run_name
 from .predict import run_predict
@@ -34,6 +35,7 @@ app.command("predict", no_args_is_help=True)(expand_parameter_groups(run_predict
 app.command("name", no_args_is_help=True)(expand_parameter_groups(run_name))
 app.command("compare", no_args_is_help=True)(expand_parameter_groups(run_compare))
 app.command("backends")(run_backends)
+app.command("compile")(run_compile)
 
 
 def _print_version(is_requested: bool) -> None:

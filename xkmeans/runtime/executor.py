@@ -25,6 +25,7 @@ from ..utils.system import get_free_memory
 from ..utils.text import format_bytes, parse_bytes
 from ..utils.threads import choose_blas_thread_count, limit_blas_threads
 from .backends import BackendSelection, copy_to_host, get_requested_backend, select_backend, use_device_of
+from .first_call import should_run_portable
 from .job import Job, JobResult, Value, plan_budget
 from .kernel_selection import select_kernel_set
 from .options import Resources
@@ -111,6 +112,13 @@ def _get_representative_block(job: Job) -> Array:
 def _make_attempt(job: Job, selection: BackendSelection, block_bytes: int | None) -> _Attempt:
     notes = [selection.reason]
     kernel_set = _select_kernel_set(job, job.resources.kernels, selection.data)
+    if (
+        job.resources.kernels == "auto"
+        and kernel_set.name == "cpu"
+        and should_run_portable(job, selection.data)
+    ):
+        reason = "portable kernels, since the cpu kernels are not compiled yet; `xkmeans compile` does that"
+        kernel_set = replace(_select_kernel_set(job, "portable", selection.data), reason=reason)
     config = BlockConfig(job.metric, _compute_cache_budget(job, selection), job.resources.n_threads)
     if not job.is_iterative and not job.is_partitioned and job.k > 1:  # for k = 1, labels read no rows
         config = replace(config, may_defer_validation=True)

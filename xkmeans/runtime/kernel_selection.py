@@ -21,6 +21,7 @@ from ..kernels.portable.cupy_block import CupyBlock
 from ..kernels.portable.dense import PortableBlock
 from ..kernels.portable.sparse import SparseBlock
 from ..utils.keywords import format_option
+from .first_call import request_kernels
 
 # Loading the compiled kernels takes half a second, more than they save on a job below both sizes.
 _SMALL_JOB_ROWS = 1000
@@ -149,9 +150,15 @@ def _make_dense_block(block_class: type[Block], data: Array, *arguments: Any) ->
     return block_class(data.toarray()[None], *arguments)
 
 
-def get_small_predictor(centers: np.ndarray) -> Callable[..., np.ndarray | None] | None:
+def get_small_predictor(centers: np.ndarray, requested: str) -> Callable[..., np.ndarray | None] | None:
     """The compiled predictor for a few rows, or None if loading it would take longer than it saves."""
     module = sys.modules.get(_CPU_MODULE)
-    if module is None and centers.size >= _SMALL_MODEL_VALUES and _probe_cpu_kernels().usable:
-        module = import_module(_CPU_MODULE)
-    return getattr(module, "predict_small_batch", None)
+    if module is None and (requested == "cpu" or centers.size >= _SMALL_MODEL_VALUES):
+        module = import_module(_CPU_MODULE) if _probe_cpu_kernels().usable else None
+    # Another thread may still be importing the module.
+    predictor = getattr(module, "predict_small_batch", None)
+    return (
+        predictor
+        if predictor and (requested == "cpu" or request_kernels(centers.dtype.type.__name__))
+        else None
+    )

@@ -67,6 +67,8 @@ def _print_compilation_notice() -> None:
 class KernelCache(NullCache):
     """The cache of one kernel's dispatcher. After an I/O error, such as a full disk, it acts as empty."""
 
+    save_error: OSError | None = None  # the latest of any kernel in this process
+
     def __init__(self, kernel_name: str) -> None:
         self._kernel_name = kernel_name
 
@@ -79,8 +81,11 @@ class KernelCache(NullCache):
         return CompileResult._rebuild(target_context, *payload)
 
     def save_overload(self, signature: object, result: CompileResult) -> None:
-        with suppress(OSError), replace_atomically(self._get_path(signature)) as temporary_path:
-            temporary_path.write_bytes(serialize.dumps(result._reduce()))
+        try:
+            with replace_atomically(self._get_path(signature)) as temporary_path:
+                temporary_path.write_bytes(serialize.dumps(result._reduce()))
+        except OSError as error:
+            KernelCache.save_error = error.with_traceback(None)
 
     def _get_path(self, signature: object) -> Path:
         directory = find_cache_directory()
