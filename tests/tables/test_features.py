@@ -259,3 +259,8 @@ def test_lists_of_codes_do_not_describe_clusters_as_decimals():
 
 def test_copy_of_a_column_is_no_total():
     assert read_table({"a": [1, 9, 4, 7], "b": [1, 9, 4, 7], "c": [0] * 4}).columns == ["a", "b"]
+
+
+def test_constant_1_with_a_few_blanks_is_no_feature():
+    table = read_table({"version": [None] + [1] * 29, "x": np.arange(30) % 7 / 2})
+    assert table.left_out == {"version": "the same in every row"}

@@ -6,6 +6,7 @@ import numpy as np
 
 from ..api.result import Clustering
 from ..arrays import to_host
+from ..io.distances import convert_distances
 from .inputs import compute_assignment, get_feature_matrix
 from .stability import UNSTABLE_THRESHOLD
 
@@ -32,12 +33,12 @@ def compare_refit(
     return {
         "relabeled_rows": round(row_count * float(np.mean(~is_kept))),
         "overlaps": overlaps.tolist(),
-        "shifts": shifts.tolist(),
+        "shifts": convert_distances(shifts, model).tolist(),
         "changed_clusters": np.flatnonzero(is_changed).tolist(),
     }
 
 
 def _compute_shifts(previous_centers: np.ndarray, centers: np.ndarray, metric: str) -> np.ndarray:
-    """Return the distance that each center moved, as `transform` measures distances."""
+    """Return the distance that each center moved, under `metric`."""
     shifts = np.linalg.norm(centers - previous_centers, ord=1 if metric == "manhattan" else 2, axis=1)
     return shifts**2 / 2 if metric == "cosine" else shifts  # 1 − cos, for centers of unit length

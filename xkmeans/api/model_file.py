@@ -2,7 +2,8 @@
 
 Version 2 is extended by optional header keys and optional arrays: a reader gives an absent one its default.
 Version 1 is version 2 without `feature_names` and without the later keys of the preprocessors' states.
-Version 3 adds `quantizer`. Only quantizers are written in it, which an earlier release would misread.
+Version 3 adds `quantizer`, coordinates, and blanks that are 0 or a level. Only models that have one of these
+are written in it, because an earlier release would misread them.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ import numpy as np
 
 from .. import __version__
 from ..arrays import to_host
+from ..io.distances import is_geographic
 from ..io.paths import PathLike, check_no_input_overwrite
 from ..metrics import METRICS
 from ..utils.atomic import replace_atomically
@@ -36,6 +38,7 @@ _OPTIONAL_ARRAYS = ("labels", "weights")
 # By `kind`: the package and class. They are imported on use, because they import Arrow or SciPy.
 _PREPROCESSOR_CLASSES = {
     "table": ("xkmeans.io.tables", "TablePreprocessor"),
+    "coordinates": ("xkmeans.io.tables", "CoordinatePreprocessor"),
     "vectors": ("xkmeans.io.tables", "VectorPreprocessor"),
     "tags": ("xkmeans.io.tags", "TagPreprocessor"),
 }
@@ -75,7 +78,10 @@ def write_model(model: Clustering, path: PathLike, quantizer: dict[str, Any] | N
     header["drift_baseline"] = model.drift_baseline
     header["preparation"] = None
     if model.preparation is not None:
-        header["preparation"] = {"kind": model.preparation.kind, "state": model.preparation.to_json()}
+        kind = "coordinates" if is_geographic(model) else model.preparation.kind
+        header["preparation"] = {"kind": kind, "state": model.preparation.to_json()}
+        if getattr(model.preparation, "needs_format_3", False):
+            header["version"] = FORMAT_VERSION
     members: dict[str, Any] = {
         "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
         "centers": to_host(model.centers),

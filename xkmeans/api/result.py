@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Array, get_array_context, get_center_dtype, move_array, take_rows, to_host
+from ..io.distances import convert_distances
 from ..io.paths import PathLike
 from ..kernels.assignment import Assignment
 from ..kernels.reductions import INERTIA
@@ -255,7 +256,7 @@ class Clustering:
             [LABELS, ASSIGNED_DISTANCES] if top is None else make_top_operations(self.validate_top(top))
         )
         labels, distances = self._map_rows(X, operations)
-        return labels, distances
+        return labels, convert_distances(distances, self)
 
     @suggest_keywords
     def assign(
@@ -323,7 +324,7 @@ class Clustering:
         [1.0, 1.0, 3.0, 3.0]
         """
         labels, distances = self._map_rows(X, [LABELS, ASSIGNED_DISTANCES], (size_min, size_max))
-        return labels, distances
+        return labels, convert_distances(distances, self)
 
     def validate_top(self, top: int) -> int:
         """Return `top` as an int, or raise ValueError unless it is from 1 to k."""
@@ -344,6 +345,7 @@ class Clustering:
         -------
         array (n, k) or (b, n, k)
             According to `metric`: the Euclidean distance, not squared; 1 − cos; or the Manhattan distance.
+            For a model of coordinates, the great-circle distance in km.
 
         Examples
         --------
@@ -352,7 +354,7 @@ class Clustering:
         >>> model.transform([[7]]).tolist()
         [[7.0, 3.0]]
         """
-        return self._map_rows(X, [DISTANCES])[0]
+        return convert_distances(self._map_rows(X, [DISTANCES])[0], self)
 
     def score(self, X: object, sample_weight: ArrayLike | None = None) -> float | Array:
         """Compute minus the inertia of `X` under these centres, so that larger is better.

@@ -47,7 +47,9 @@ def open_fit_input(
         raise ValueError("--vector and --columns both name the features. Give one of them.")
     table_flags = params.tagging.get_changed_flags() + params.reading.get_changed_flags()
     table_flags += [
-        flag for flag in table.get_changed_flags() if flag in ("--log", "--categorical", "--weight")
+        flag
+        for flag in table.get_changed_flags()
+        if flag in ("--log", "--categorical", "--weight", "--coordinates")
     ]
     table_flags += ["--sum"] * bool(sums)
     if table.scale == "standard":
@@ -136,6 +138,8 @@ def read_dataset(paths: list[Path], params: InputParams, metric: str | None) -> 
         table = params.table
         if metric == "cosine" and table.scale == "auto":  # centering would change the angles
             table = replace(table, scale="none")
+        if metric is not None and table.coordinates is None:  # the metric applies to the columns themselves
+            table = replace(table, coordinates="")
         dataset = read_table(paths, **table.get_changed_values(), **options)
     dataset = dataset.filter_for_metric(metric or "euclidean")
     if not dataset.usable.any():

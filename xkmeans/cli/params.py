@@ -105,6 +105,10 @@ class TableParams(ParameterGroup):
             _TABLES, "One-hot encode these columns. auto: yes/no, and text with few levels.", metavar="A,B"
         ),
     ] = None
+    coordinates: Annotated[
+        str | None,
+        _make_option(_TABLES, "Cluster by great-circle distance. Default: detected.", metavar="LAT,LON"),
+    ] = None
     weight: Annotated[str | None, _make_option(_TABLES, "The column of sample weights.", metavar="COL")] = (
         None
     )

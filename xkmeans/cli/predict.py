@@ -103,12 +103,10 @@ def run_predict(
         summary["notes"] += notes
         if directory is None:
             output_path.parent.mkdir(parents=True, exist_ok=True)
-            rows.write_labels(assignment, label_paths, model.names)
+            rows.write_labels(assignment, label_paths, model)
         else:
             with directory.stage_files() as staging_directory:
-                rows.write_labels(
-                    assignment, [staging_directory / path.name for path in label_paths], model.names
-                )
+                rows.write_labels(assignment, [staging_directory / path.name for path in label_paths], model)
 
     if json:
         terminal.print_json(summary)

@@ -1,7 +1,7 @@
 """The input of the pipeline. Tables, tag sets and shards implement one interface, so it has no branches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -124,9 +124,7 @@ class PipelineInput(ExitStack, ABC):
         """Raise ValueError if the labels of an input file cannot be written in the format of its path."""
 
     @abstractmethod
-    def write_labels(
-        self, assignment: Assignment, paths: Sequence[Path], names: Mapping[int, str]
-    ) -> None: ...
+    def write_labels(self, assignment: Assignment, paths: Sequence[Path], model: Clustering) -> None: ...
 
 
 class TableInput(PipelineInput):
@@ -212,6 +210,8 @@ class TableInput(PipelineInput):
             entries |= {"columns": [preparation.column], "vector": preparation.column}
         elif preparation is not None:
             entries["scale"] = "standard" if preparation.is_standardized else "none"
+            if preparation.is_geographic:
+                entries["coordinates"] = list(preparation.columns)
             if preparation.log_columns:
                 entries["log"] = list(preparation.log_columns)
             if preparation.categorical_columns:
@@ -228,7 +228,7 @@ class TableInput(PipelineInput):
     def check_label_paths(self, paths: Sequence[Path]) -> None:
         self.dataset.check_output_paths(paths)
 
-    def write_labels(self, assignment: Assignment, paths: Sequence[Path], names: Mapping[int, str]) -> None:
+    def write_labels(self, assignment: Assignment, paths: Sequence[Path], model: Clustering) -> None:
         row_count, width = assignment.shape
         pairs = assignment if width == 2 else assignment.reshape(row_count, width // 2, 2)
-        self.dataset.write_assignment(pairs[..., 0].astype(np.int32), pairs[..., 1], paths, names)
+        self.dataset.write_assignment(pairs[..., 0].astype(np.int32), pairs[..., 1], paths, model)

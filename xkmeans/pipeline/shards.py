@@ -1,6 +1,6 @@
 """Shards as the input of the pipeline: fitted in memory if they are small, else streamed with checkpoints."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -204,8 +204,8 @@ class ShardInput(PipelineInput):
             if path.suffix.lower() not in LABEL_SUFFIXES:
                 raise ValueError(f"The labels of a shard go to .parquet, .npy or .csv, not to {path.name}.")
 
-    def write_labels(self, assignment: Assignment, paths: Sequence[Path], names: Mapping[int, str]) -> None:
-        write_labels(self.shards, assignment, paths, names)
+    def write_labels(self, assignment: Assignment, paths: Sequence[Path], model: Clustering) -> None:
+        write_labels(self.shards, assignment, paths, model.names)
 
     @cached_property
     def _loaded_rows(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.ticker import PercentFormatter
 
 from ..analysis.distinctive import distinctive_tags
-from ..analysis.features import format_centers, get_display_names
+from ..analysis.features import format_centers, get_display_names, restore_units
 from ..analysis.grouping import select_largest
 from ..analysis.inputs import (
     Model,
@@ -24,6 +24,7 @@ from ..analysis.inputs import (
 from ..analysis.sampling import limit_sample_rows, sample_indices
 from ..api.result import Clustering
 from ..arrays import Array, is_sparse, to_host
+from ..io.distances import is_geographic
 from .style import FIGURE_WIDTH, FOREGROUND_COLOR, create_axes
 from .text import get_literal_text_properties, truncate_text
 
@@ -133,12 +134,17 @@ def _draw_center_profiles(
     row_count, feature_count = matrix.shape
     indices = sample_indices(row_count, limit_sample_rows(row_count, feature_count))
     sample = prepare_host_points(select_rows(matrix, indices), model.metric)
-    deviations = sample.std(axis=0)
     centers = to_host(model.centers)[:_MAX_CLUSTERS]
+    center_texts = format_centers(centers, model)
+    if is_geographic(model):
+        sample = restore_units(sample, model)
+        centers = restore_units(centers, model)
+    feature_count = centers.shape[1]
+    deviations = sample.std(axis=0)
     z_scores = (centers - sample.mean(axis=0)) / np.where(deviations > 0, deviations, np.inf)
     between_cluster_variances = cluster_sizes @ z_scores**2
     columns = select_largest(between_cluster_variances, _MAX_COLUMNS)
-    cell_texts = format_centers(centers, model)[:, columns].tolist()
+    cell_texts = center_texts[:, columns].tolist()
     color_limit = np.clip(np.abs(z_scores).max(), *_Z_SCORE_COLOR_RANGE)
 
     ax = ax or _create_heatmap_axes(len(row_labels), len(columns))

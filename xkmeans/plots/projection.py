@@ -11,12 +11,14 @@ from ..analysis.pca import PrincipalComponents, fit_pca
 from ..analysis.sampling import limit_sample_rows, sample_stratified_rows
 from ..api.result import Clustering
 from ..arrays import Array, is_sparse
+from ..io.distances import is_geographic
 from .style import hide_top_and_right_spines, set_log_scale
 from .text import get_literal_text_properties, truncate_text
 
 _MAX_POINTS = 20_000  # more only add overplotting
 _MAX_FEW_POINTS = 1500  # more are fainter, and are rasterized to keep PDF and SVG files small
 _MAX_AXIS_LABEL_LENGTH = 50
+_MAX_ASPECT_LATITUDE = 80  # nearer a pole, a map would be too narrow to read
 _INLIER_QUANTILE = 0.05  # the central range of an axis excludes this share at each end
 _OUTLIER_RANGE_FACTOR = 1.5  # outliers lie this many central ranges outside it: 6.6σ for a Gaussian
 _OUTLIER_RADIUS_FACTOR = 4  # PCA omits rows this many times farther out than 95% of the rows
@@ -25,6 +27,7 @@ _OUTLIER_RADIUS_FACTOR = 4  # PCA omits rows this many times farther out than 95
 class Projection:
     """Sampled rows in two dimensions: the features themselves if d ≤ 2, or else two principal components.
 
+    Coordinates are drawn as a map, with the longitude on the x axis.
     Outliers are drawn at the axis limits, so that they do not compress the other rows. No segment is.
     """
 
@@ -43,7 +46,11 @@ class Projection:
 
         points = prepare_host_points(self.rows, model.metric)
         self.pca: PrincipalComponents | None = None
-        if self.feature_count > 2:
+        self._map_center: np.ndarray | None = None  # (longitude, latitude), if the rows are coordinates
+        if is_geographic(model):
+            self._map_center = restore_units(points.mean(axis=0), model)[::-1]
+            self._axis_labels = get_display_names(data, model)[::-1]
+        elif self.feature_count > 2:
             self.pca = fit_pca(_drop_outliers(points, self.labels, visible_clusters), 2)
             self._axis_labels = [
                 f"Component {number} ({ratio:.0%} of the variance)"
@@ -67,7 +74,14 @@ class Projection:
     def draw_points(self, ax: Axes, colors: np.ndarray, marker_scale: float = 1) -> PathCollection:
         point_count = len(self.points)
         hide_top_and_right_spines(ax)
-        if self.pca is None:
+        if self._map_center is not None:
+            # A degree of longitude is shorter than one of latitude, except at the equator.
+            latitude = min(abs(self._map_center[1]), _MAX_ASPECT_LATITUDE)
+            ax.set_aspect(1 / np.cos(np.radians(latitude)))
+            ax.xaxis.set_major_formatter(
+                lambda value, _: f"{round((value + 180) % 360 - 180, 6):.9g}".replace("-", "−")
+            )
+        elif self.pca is None:
             log_columns = get_log_columns(self.model)
             for axis_name, label, values in zip("xy", self._axis_labels, self.points.T, strict=True):
                 if label in log_columns:
@@ -93,13 +107,19 @@ class Projection:
         ax.set_ylabel(labels[1], size=font_size, **properties)
 
     def _reduce_dimensions(self, points: Array) -> np.ndarray:
+        if self._map_center is not None:
+            latitudes, longitudes = restore_units(points, self.model).T
+            west_edge = (
+                self._map_center[0] - 180
+            )  # opposite the rows, so that the date line splits no cluster
+            return np.column_stack([west_edge + (longitudes - west_edge) % 360, latitudes])
         if self.pca is not None:
             return self.pca.transform(points)
         return points.toarray() if is_sparse(points) else points
 
     def _convert_to_plot_units(self, coordinates: np.ndarray) -> np.ndarray:
         coordinates = coordinates.clip(*self._limits)
-        if self.pca is not None:
+        if self.pca is not None or self._map_center is not None:
             return coordinates
         return np.pad(restore_units(coordinates, self.model), ((0, 0), (0, 2 - self.feature_count)))
 

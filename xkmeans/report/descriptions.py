@@ -15,6 +15,7 @@ from ..analysis.totals import Totals, compute_totals, read_summed_columns
 from ..api.model_input import get_model_columns
 from ..api.result import Clustering
 from ..io.columns import is_id_name
+from ..io.distances import convert_distances
 from ..pipeline.inputs import Assignment, PipelineInput, TableInput
 from ..utils.caching import cached_property
 from ..utils.keywords import format_option
@@ -226,7 +227,9 @@ class ClusterDescriber:
 
     def _get_spread(self, cluster: int) -> float | None:
         weight = self.statistics.weights[cluster]
-        return float(self.statistics.distance_sums[cluster] / weight) if weight else None
+        if not weight:
+            return None
+        return float(convert_distances(self.statistics.distance_sums[cluster] / weight, self.model))
 
     def get_typical_names(self, cluster: int) -> list[str]:
         central_rows = self.statistics.central_rows

@@ -213,6 +213,8 @@ def _format_feature_fields(summary: Summary, max_names: int) -> list[Field]:
     else:
         features = format_list(columns, max_names)
     scaling = "standardised" if summary["scale"] == "standard" else "not scaled"
+    if "coordinates" in summary:
+        scaling = "coordinates; distances are in km"
     text = f"{features} ({scaling})" if features else ""
     if "categorical" in summary:
         categories = f"{format_list(summary['categorical'], max_names)} (categories)"

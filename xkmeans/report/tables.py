@@ -51,6 +51,8 @@ def format_number_column(values: Sequence[float | None]) -> list[str]:
         decimals = max(decimals, 1 - floor(log10(magnitudes.min())))
     if decimals > _MAX_DECIMALS:
         return list(map(format_number, values))
+    if spread := np.ptp(present):  # values that are close together, such as coordinates, must still differ
+        decimals = max(decimals, min(1 - floor(log10(spread)), _MAX_DECIMALS))
     decimals = 0 if (present == present.round()).all() else max(decimals, 0)
     return ["" if np.isnan(number) else f"{number:z,.{decimals}f}" for number in numbers]
 

@@ -109,7 +109,7 @@ def write_run(run: Run, directory: OutputDirectory, report: bool, start_time: fl
         # Arrow releases the GIL, so it writes the labels while Matplotlib draws.
         label_paths = [staging_directory / name for name in run.input.get_label_names()]
         labels_written = (
-            pool.submit(run.input.write_labels, run.assignment, label_paths, run.model.names)
+            pool.submit(run.input.write_labels, run.assignment, label_paths, run.model)
             if run.has_labels
             else None
         )

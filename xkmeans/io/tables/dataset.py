@@ -1,7 +1,7 @@
 """A matrix for k-means, with the link from its rows back to the rows of the input files."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -11,8 +11,11 @@ import pyarrow as pa
 
 from ...arrays import Array, is_sparse, to_host
 from ...utils.atomic import replace_atomically
+from ...utils.notebook import MAX_DISPLAYED_ROWS, format_html_table
 from ...utils.sampling import draw_row_indices
+from ...utils.text import format_count, format_list, truncate_end
 from ..columns import make_assignment_names, make_column_names, make_unique_name, make_unique_names
+from ..distances import convert_distances
 from ..paths import PathLike, check_no_input_overwrite, get_format
 from .categorical_feature import get_missing_spellings
 from .cluster_names import NAME_COLUMN, build_name_column
@@ -35,23 +38,47 @@ class Sample:
     weights: np.ndarray | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
     """What `kmeans` takes from a file. `matrix` has a row for each input row that is `usable`."""
 
-    matrix: Array = field(repr=False)
-    usable: np.ndarray = field(repr=False)
-    raw_table: RawTable = field(repr=False)
-    preparation: Any = field(default=None, repr=False)  # a table, vector or tag preprocessor; None for arrays
+    matrix: Array
+    usable: np.ndarray
+    raw_table: RawTable
+    preparation: Any = None  # a table, vector or tag preprocessor; None for arrays
     label: str | None = None
     notes: tuple[str, ...] = ()
-    canonical_labels: dict[str, str] = field(default_factory=dict, repr=False)
+    canonical_labels: dict[str, str] = field(default_factory=dict)
     missing_labels: tuple[str, ...] = ()  # the spellings of a blank that occur in the label
-    weights: np.ndarray | None = field(default=None, repr=False)  # one for each row of the matrix
+    weights: np.ndarray | None = None  # one for each row of the matrix
     weight_column: str | None = None
     name_column: str | None = None
     left_out: dict[str, str] = field(default_factory=dict)  # the reason for each column that is no feature
     filled: dict[str, int] = field(default_factory=dict)  # the number of blanks filled in each feature
+
+    def __repr__(self) -> str:
+        names = format_list([truncate_end(name, 20) for name in self.columns], 6)
+        return f"{type(self).__name__}({self._format_size()}: {names})"
+
+    def _repr_html_(self) -> str:
+        """List the features, and the columns that are left out, for a notebook."""
+        features = [
+            (
+                name,
+                f"feature; {format_count(self.filled[name], 'blank')} filled"
+                if name in self.filled
+                else "feature",
+            )
+            for name in self.columns
+        ]
+        others = [(name, f"left out: {reason}") for name, reason in self.left_out.items()]
+        # A wide table's features must not hide the columns that are left out.
+        rows = others + features if len(features) + len(others) > MAX_DISPLAYED_ROWS else features + others
+        caption = " ".join([f"{self._format_size()}, from {self.raw_table.name}.", *self.notes])
+        return format_html_table(caption, ["Column", "Use"], rows, len(rows))
+
+    def _format_size(self) -> str:
+        return f"{format_count(self.matrix.shape[0], 'row')}, {format_count(len(self.columns), 'feature')}"
 
     @classmethod
     def from_matrix(cls, matrix: Array, table: RawTable | None = None, preparation: Any = None) -> Self:
@@ -155,7 +182,7 @@ class Dataset:
             dataset = model.preparation.read_rows(self)
         dataset = dataset.filter_for_metric(model.metric)
         labels, distances = dataset.assign_clusters(model)
-        dataset.write_assignment(labels, distances, path, model.names)
+        dataset.write_assignment(labels, distances, path, model)
 
     def assign_clusters(self, model: "Clustering") -> tuple[np.ndarray, np.ndarray]:
         """The cluster of each row of the matrix, and its distance from the center."""
@@ -173,7 +200,7 @@ class Dataset:
         labels: np.ndarray,
         distances: np.ndarray,
         path: PathLike | Sequence[PathLike],
-        names: Mapping[int, str],
+        model: "Clustering",
     ) -> None:
         """`labels` and `distances` are (n,), or (n, ranks) for several centers of each row."""
         output_paths = [Path(path)] if isinstance(path, str | os.PathLike) else list(map(Path, path))
@@ -181,15 +208,15 @@ class Dataset:
         all_labels = np.full((len(self.usable), *labels.shape[1:]), -1, np.int32)
         all_labels[self.usable] = labels
         all_distances = np.zeros(all_labels.shape)
-        all_distances[self.usable] = distances
+        all_distances[self.usable] = convert_distances(distances, model)
         ranks = zip(np.atleast_2d(all_labels.T), np.atleast_2d(all_distances.T), strict=True)
         arrays = [pa.array(values, mask=~self.usable) for pair in ranks for values in pair]
         added_columns = dict(
             zip(make_assignment_names(len(arrays) // 2, self.raw_table.columns), arrays, strict=True)
         )
-        if names:
+        if model.names:
             added_columns[make_unique_name(NAME_COLUMN, self.raw_table.columns)] = build_name_column(
-                arrays[0], names
+                arrays[0], model.names
             )
         for (file, rows), output_path in zip(self.raw_table.iterate_files(), output_paths, strict=True):
             with replace_atomically(output_path) as temporary_path:

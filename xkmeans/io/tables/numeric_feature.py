@@ -13,7 +13,7 @@ _MAX_NEGATIVE_SHARE = 0.05  # with more negative values than occasional refunds,
 # The logarithm is linear below this quantile of the positive values, so zeros stay near the small values.
 _LOG_THRESHOLD_QUANTILE = 0.05
 _MIN_LOG_RANGE = 4.0  # below this ratio of the maximum to the threshold, the logarithm changes little
-# An outlier is in this share of the lowest or highest values, and lies `_OUTLIER_SPANS` times the range of the
+# The logarithm is taken above this skewness, which lognormal amounts exceed.
 # other values beyond them.
 _MAX_OUTLIER_SHARE = 0.01
 _OUTLIER_SPANS = 3.0

@@ -38,6 +38,7 @@ class TablePreprocessor:
     """The features of a table. In the matrix, the numeric ones precede the levels of the categorical ones."""
 
     kind: ClassVar[Literal["table"]] = "table"
+    is_geographic: ClassVar[bool] = False  # True for `CoordinatePreprocessor`
 
     numeric_features: tuple[NumericFeature, ...]
     categorical_features: tuple[CategoricalFeature, ...] = ()
@@ -72,6 +73,16 @@ class TablePreprocessor:
     @property
     def is_standardized(self) -> bool:
         return any(feature.offset != 0 or feature.scale != 1 for feature in self.numeric_features)
+
+    @property
+    def needs_format_3(self) -> bool:
+        """Whether a release that reads only version 2 of the model file would preprocess rows differently."""
+        has_blank_level = any(BLANK_LEVEL in feature.levels for feature in self.categorical_features)
+        return (
+            self.is_geographic
+            or has_blank_level
+            or any(feature.is_blank_zero for feature in self.numeric_features)
+        )
 
     def remove_clipping(self) -> Self:
         """This preprocessor without the clipping bounds that a model file of version 0.2.0 may have."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,25 +12,15 @@ from ...utils.text import format_list
 from ..cell_types import is_numeric_type
 from ..vectors import find_vector_column
 from .categorical_feature import CategoricalFeature, read_categories
+from .coordinates import CoordinatePreprocessor, find_coordinate_columns
 from .dataset import Dataset, read_weights
-from .features import (
-    CONSTANT,
-    EMPTY,
-    TEXT,
-    TOTAL,
-    YES_NO,
-    choose_features,
-    explain_reason,
-    find_total_column,
-    has_few_levels,
-)
 from .formats import read_raw_table
 from .numeric_feature import NumericFeature
 from .preprocessor import TablePreprocessor, find_usable_rows
-from .raw_table import CATEGORIES, Column, ColumnNames, MissingValues, RawTable, ReadOptions, append_to_errors
+from .raw_table import Column, ColumnNames, MissingValues, RawTable, ReadOptions, append_to_errors
 from .row_names import detect_name_column
+from .selection import Selection, select_features
 from .table import Table
-from .values import NumericColumn, check_no_sentinel, parse_columns, resolve_columns
 from .vector_preprocessor import read_vector_table
 
 
@@ -46,6 +36,7 @@ def read_table(
     categorical: ColumnNames | None = None,
     weight: str | int | None = None,
     vector: ColumnNames | int | None = None,
+    coordinates: ColumnNames | None = None,
     name: str | int | None = None,
     exact_names: bool = False,
     encoding: str | None = None,
@@ -84,6 +75,9 @@ def read_table(
         The column of sample weights.
     vector : str, int or list, default=None
         The column of vectors, or one numeric column for each dimension. These are not scaled.
+    coordinates : str or list, default=None
+        The latitude and the longitude in degrees, to cluster by great-circle distance. By default they are
+        detected under `scale="auto"`, if they are the only features. "" turns that off.
     name : str or int, default=None
         The column that names each row in reports. By default it is detected.
     exact_names : bool, default=False
@@ -121,21 +115,19 @@ def read_table(
     """
     if scale not in ("auto", "standard", "none"):
         raise ValueError(f"{format_option('scale')} must be auto, standard or none; got {scale!r}.")
-    if vector not in (None, "", [], ()) and (columns or log or categorical):
-        others = format_list([format_option(keyword) for keyword in ("columns", "log", "categorical")])
-        raise ValueError(f"{format_option('vector')} cannot be combined with any of {others}.")
+    feature_options = {
+        "vector": vector,
+        "coordinates": coordinates,
+        "columns": columns,
+        "log": log,
+        "categorical": categorical,
+    }
+    given = [keyword for keyword, names in feature_options.items() if _split_keys(names)]
+    if len(given) > 1 and given[0] in ("vector", "coordinates"):
+        raise ValueError(f"{format_option(given[0])} cannot be combined with {format_option(given[1])}.")
     options = ReadOptions(encoding, delimiter, decimal, header, sheet, missing, not_missing)
-    column_keys = (
-        label,
-        weight,
-        name,
-        columns,
-        exclude,
-        log,
-        None if categorical == "auto" else categorical,
-        vector,
-    )
-    keys = [key for names in column_keys for key in _split_keys(names)]
+    named_columns = (label, weight, name, exclude, *feature_options.values())
+    keys = [key for names in named_columns if names != "auto" for key in _split_keys(names)]
     table = read_raw_table(source, options, keys)
     if table.matrix is not None and table.files[0].path and scale != "standard" and not keys:
         return Dataset.from_matrix(table.matrix, table)
@@ -150,13 +142,13 @@ def read_table(
         excluded |= {column: role for column, role in roles.items() if column is not None}
         weights = None if weight is None else read_weights(table, weight, options)
 
-        requested = table.find_columns(columns) if columns else None
+        requested = table.find_columns(coordinates or columns or ()) or None
         vector_names = table.find_columns([vector] if isinstance(vector, int) else vector or ())
         if len(vector_names) > 1 or any(_is_typed_number(table.columns[key]) for key in vector_names):
             requested = vector_names  # one column for each dimension, as in `read_shards`
             vector_names = []
             scale = "none" if scale == "auto" else scale
-        elif not vector_names and not log and not categorical and len(requested or ()) <= 1:
+        elif not (vector_names or log or categorical or coordinates) and len(requested or ()) <= 1:
             candidates = {
                 key: table.columns[key] for key in requested or table.columns if key not in excluded
             }
@@ -166,24 +158,21 @@ def read_table(
         if vector_names:
             dataset = _read_vector_column(table, vector_names[0], excluded, scale, options)
         else:
-            selection = _select_features(table, requested, excluded, categorical, options)
+            selection = select_features(table, requested, excluded, categorical, options)
             scale = "none" if scale == "auto" and table.is_array else scale
-            dataset = _fit_table(table, selection, weights, scale, log, exact_names, options)
+            coordinate_names = list(selection.numeric) if coordinates else None
+            if coordinates is None and scale == "auto" and not log and not selection.categorical_names:
+                coordinate_names = find_coordinate_columns(selection.numeric)
+            if coordinate_names:
+                dataset = _read_coordinates(table, selection, coordinate_names, options)
+            else:
+                dataset = _fit_table(table, selection, weights, scale, log, exact_names, options)
+            dataset = replace(dataset, left_out=selection.left_out)
         if name is None:
             name = detect_name_column(table, {*dataset.feature_columns, *vector_names, *excluded})
         weights = None if weights is None else weights[dataset.usable]
         dataset = replace(dataset, weights=weights, weight_column=weight, name_column=name)
         return dataset.with_label(label, exact_names, options.missing)
-
-
-@dataclass(frozen=True)
-class _Selection:
-    """The features of a table, and the reason for each other column."""
-
-    numeric: dict[str, NumericColumn]
-    zero_filled_names: set[str]  # the numeric features whose blanks are 0
-    categorical_names: list[str]
-    left_out: dict[str, str]
 
 
 def _split_keys(names: ColumnNames | int | None) -> Sequence[str | int]:
@@ -209,70 +198,21 @@ def _read_vector_column(
     return replace(read_vector_table(table, name, options), left_out=left_out)
 
 
-def _select_features(
-    table: RawTable,
-    requested: list[str] | None,
-    excluded: Mapping[str, str],
-    categorical: ColumnNames | None,
-    options: ReadOptions,
-) -> _Selection:
-    """Read the `requested` columns, or by default the measurements, and find the `categorical` ones."""
-    detects_categories = categorical == "auto" and "auto" not in table.columns
-    categorical_names = [] if detects_categories else table.find_columns(categorical or ())
-    if conflicts := [name for name in categorical_names if name in excluded]:
-        raise ValueError(f"Column {conflicts[0]!r} is {excluded[conflicts[0]]}, so it cannot be a feature.")
-    if detects_categories:
-        _, reasons = choose_features(table, excluded, options)
-        names = [name for name in table.columns if reasons.get(name) in (YES_NO, CATEGORIES, TEXT)]
-        categorical_names = [name for name in names if reasons[name] == YES_NO or has_few_levels(table, name)]
-    reserved = dict.fromkeys(categorical_names, "") | dict(excluded)
-
-    is_automatic = requested is None and not table.is_array
-    if is_automatic:
-        parsed_columns, reasons = choose_features(table, reserved, options)
-    else:
-        names = [name for name in requested or table.columns if name not in reserved]
-        parsed_columns = parse_columns(table, names, options)
-        reasons = dict.fromkeys(table.columns.keys() - names, f"not in {format_option('columns')}") | reserved
-    numeric = resolve_columns(table, parsed_columns, options)
-    zero_filled_names = set()
-    if not table.is_array:
-        check_no_sentinel(table, numeric, options, {})
-        # A pivot table leaves its zeros blank. A total column shows that, and so does a column of only 1.
-        total_name = find_total_column(numeric) if is_automatic else None
-        for name, column in numeric.items():
-            is_marker = column.number_format.minimum == column.number_format.maximum == 1
-            if (total_name or is_marker) and np.isnan(column.values).any():
-                numeric[name] = column.fill_with_zeros()
-                zero_filled_names.add(name)
-        if total_name:
-            reasons[total_name] = TOTAL
-    if is_automatic:
-        constant_names = [name for name, column in numeric.items() if _is_constant(column.values)]
-        if len(constant_names) < len(numeric) or categorical_names:
-            reasons |= dict.fromkeys(constant_names, CONSTANT)
-    numeric = {name: column for name, column in numeric.items() if name not in reasons}
-
-    # An empty column without a name is padding, and is not reported.
-    names = [name for name in table.columns if not (name.isdecimal() and reasons.get(name) == EMPTY)]
-    left_out = {name: explain_reason(reasons[name]) for name in names if reasons.get(name)}
-    if not numeric and not categorical_names:
-        found = format_list([f"{name} ({reason})" for name, reason in left_out.items()])
-        keywords = format_list(list(map(format_option, ("columns", "categorical", "tags", "vector"))))
+def _read_coordinates(table: RawTable, selection: Selection, names: list[str], options: ReadOptions) -> Table:
+    if len(names) != 2:
         raise ValueError(
-            f"There is no column of numbers to cluster in {table.name}: {found}. "
-            f"Name the features with one of {keywords}, or check {format_option('delimiter')}."
+            f"{format_option('coordinates')} takes two columns, the latitude and the longitude; "
+            f"got {format_list(names)}."
         )
-    return _Selection(numeric, zero_filled_names, categorical_names, left_out)
-
-
-def _is_constant(values: np.ndarray) -> bool:
-    return np.fmin.reduce(values) == np.fmax.reduce(values)
+    columns = [selection.numeric[name] for name in names]
+    features = (NumericFeature(name, number_format=selection.numeric[name].number_format) for name in names)
+    preprocessor = CoordinatePreprocessor(tuple(features), (), options.missing, options.not_missing)
+    return preprocessor.build_table(table, options, columns, ())
 
 
 def _fit_table(
     table: RawTable,
-    selection: _Selection,
+    selection: Selection,
     weights: np.ndarray | None,
     scale: str,
     log: ColumnNames | None,
@@ -316,6 +256,4 @@ def _fit_table(
     preprocessor = TablePreprocessor(
         tuple(numeric_features), categorical_features, tuple(options.missing), tuple(options.not_missing)
     )
-    return replace(
-        preprocessor.build_table(table, options, numeric, categorical), left_out=selection.left_out
-    )
+    return preprocessor.build_table(table, options, numeric, categorical)

@@ -20,12 +20,12 @@ if TYPE_CHECKING:
 _MAX_UNCLUSTERED_COLUMNS = 200  # bounds the cost of describing the clusters of a wide table
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Table(Dataset):
     """A dataset whose columns can also be read in their original units."""
 
-    feature_columns: dict[str, NumericColumn | CategoricalColumn] = field(default_factory=dict, repr=False)
-    read_options: ReadOptions = field(default_factory=ReadOptions, repr=False)
+    feature_columns: dict[str, NumericColumn | CategoricalColumn] = field(default_factory=dict)
+    read_options: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def columns(self) -> list[str]:

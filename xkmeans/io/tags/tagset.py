@@ -77,7 +77,7 @@ class TagPreprocessor:
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class TagSet(Dataset):
     """Items as a sparse matrix with a column for each tag."""
 
