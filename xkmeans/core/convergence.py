@@ -19,8 +19,8 @@ _CANCELLATION_EXPONENT = 0.4
 class ConvergenceCriterion:
     max_iter: int
     tol: float = 0.0  # on the summed squared shift of the centers, as a fraction of the mean column variance
-    # Also stop when an update lowers the cost by less than the result (B,) of this function.
-    get_min_improvement: Callable[[], Array | float] | None = None
+    # Also stop where this function (B,) of the cost that an update saves (B,) is true.
+    is_gain_small: Callable[[Array], Array] | None = None
     # False lets a synchronous source save a pass: the weights are then those before the last update.
     assigns_after_convergence: bool = True
     max_shift: Array | None = None  # (b,): `tol` as an absolute shift
@@ -34,16 +34,16 @@ class ConvergenceCriterion:
     def check_convergence(self, source: DataSource, clusters: Clusters, updated_centers: Array) -> Array:
         """Which batch items (B,) have converged with this update."""
         xp = source.context.xp
-        if self.max_shift is None and self.get_min_improvement is None:
+        if self.max_shift is None and self.is_gain_small is None:
             # Two reductions, because a GPU library runs a single one in one thread block.
             return xp.all(xp.all(updated_centers == clusters.centers, axis=2), axis=1)
         steps = source.context.to_accumulator_dtype(updated_centers - clusters.centers)
         shifts = xp.vecdot(steps, steps)
         converged = xp.sum(shifts, axis=1) <= (0.0 if self.max_shift is None else self.max_shift)
-        if source.metric.squared and self.get_min_improvement is not None:
+        if source.metric.squared and self.is_gain_small is not None:
             # Moving a center to its cluster's mean lowers the cost by the weight times the squared step.
-            improvements = xp.vecdot(shifts, clusters.statistics.weights)
-            converged = converged | (improvements < self.get_min_improvement())
+            gains = xp.vecdot(shifts, clusters.statistics.weights)
+            converged = converged | self.is_gain_small(gains)
         return converged
 
 

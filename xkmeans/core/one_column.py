@@ -63,7 +63,7 @@ def solve_one_column(
     source.config.notes.add(f"one column: the optimum of {subject}, refined by Lloyd's iteration")
     assignment = relocate_centers_to_outliers(source, centers)
     min_improvement = config.tol * source.reduce_rows(INERTIA, assignment)
-    criterion = ConvergenceCriterion(config.max_iter, get_min_improvement=lambda: min_improvement)
+    criterion = ConvergenceCriterion(config.max_iter, is_gain_small=lambda gains: gains < min_improvement)
     return run_lloyd(source, assignment, criterion, EXACT_RULE, run.callbacks, config.checkpoint)
 
 

@@ -43,7 +43,7 @@ def search_population(
         return population.select_items(indices[:, 0])  # every row lies on a center
 
     min_gain = tuning.MIN_TRIAL_GAIN / source.metric.objective_scale
-    trial_criterion = replace(criterion, get_min_improvement=lambda: min_improvements)
+    trial_criterion = replace(criterion, is_gain_small=lambda gains: gains < min_improvements)
     no_improvement_count = 0
     for round_number in range(1, tuning.MAX_POPULATION_ROUNDS + 1):
         best_inertias = inertias.min(axis=1)

@@ -31,7 +31,6 @@ from .strategy import Run, select_algorithm
 # Up to this many rows, every assignment is the cheapest, and the iterations continue until no label changes.
 _MAX_SMALL_ROWS = 1000
 _NEWTON_STEPS = 2  # in each assignment by prices; the prices carry over to the next
-_MAX_PRICE_ITERATIONS = 30
 # Stop when an update lowers the inertia by less than this factor × `tol` × inertia.
 _PRICE_TOL_FACTOR = 10
 _FLOW_TOL_FACTOR = 25
@@ -62,6 +61,8 @@ class PriceRule(AssignmentRule):
         self.limits = limits
         self.prices = prices
         self.costs = np.full(len(prices), np.inf)  # (B,), of the latest assignment
+        self.least_gain = np.inf  # of any update so far
+        self.no_improvement_count = 0
 
     def assign_rows(self, source: DataSource, centers: Array) -> Assignment:
         lower, upper = self.limits.scale_to_sample(source.shape[1])
@@ -74,9 +75,11 @@ class PriceRule(AssignmentRule):
             labels[item] = priced.labels
         return source.assign_rows(Assignment(centers, labels))
 
-    def get_min_improvements(self, min_gain: float) -> np.ndarray:
-        """The cost (B,) that an update must save for the iterations to continue."""
-        return min_gain * self.costs
+    def has_converged(self, gains: np.ndarray, min_fraction: float) -> np.ndarray:
+        """Where an update saves less than `min_fraction` of the cost; or everywhere, once they oscillate."""
+        self.no_improvement_count += gains.sum() >= self.least_gain
+        self.least_gain = min(self.least_gain, gains.sum())
+        return (gains < min_fraction * self.costs) | (self.no_improvement_count >= tuning.MAX_NO_IMPROVEMENT)
 
 
 class FlowRule(PriceRule):
@@ -96,9 +99,9 @@ class FlowRule(PriceRule):
         self.assignment = Assignment(centers, labels)
         return source.assign_rows(self.assignment)
 
-    def get_min_improvements(self, min_gain: float) -> np.ndarray:
-        """Infinity where the cost has stopped falling, which ends a cycle among tied labels."""
-        return np.where(self.costs < self.previous_costs, min_gain * self.costs, np.inf)
+    def has_converged(self, gains: np.ndarray, min_fraction: float) -> np.ndarray:
+        """True also where the cost has stopped falling, which ends a cycle among tied labels."""
+        return (gains < min_fraction * self.costs) | (self.costs >= self.previous_costs)
 
 
 def assign_within_limits(source: DataSource, centers: Array, limits: SizeLimits) -> Assignment:
@@ -120,15 +123,14 @@ def run_within_limits(source: DataSource, run: Run) -> LloydResult:
     else:
         centers, needs_prices = _find_start(source, run, limits)
         minibatch_size = min(tuning.get_minibatch_size(n, config.k), source.sample_limit // 2)
-        has_minibatches = batch_size == 1 and n > tuning.MIN_SAMPLE_ROWS and not run.callbacks.stopped
+        has_minibatches = batch_size == 1 and n > 2 * tuning.MIN_SAMPLE_ROWS and not run.callbacks.stopped
         if needs_prices and has_minibatches and minibatch_size >= _MIN_MINIBATCH_ROWS_PER_CLUSTER * config.k:
             centers, _ = run_minibatch(source, centers, run.rng, run.callbacks, rule=rule)
 
     iteration_count = 0
     if needs_prices and n > _MAX_SMALL_ROWS:
         min_gain = config.tol * (_PRICE_TOL_FACTOR if n > tuning.MIN_SAMPLE_ROWS else 1)
-        max_iter = min(config.max_iter, _MAX_PRICE_ITERATIONS)
-        result = _iterate_rule(source, centers, rule, max_iter, min_gain, run.callbacks)
+        result = _iterate_rule(source, centers, rule, config.max_iter, min_gain, run.callbacks)
         centers = result.centers
         iteration_count = int(result.n_iter.max())
 
@@ -156,10 +158,10 @@ def _iterate_rule(
     context = source.context
     min_gain = max(min_gain, INERTIA_TOLERANCE_EPS * context.eps)
 
-    def get_min_improvement() -> Array:
-        return context.asarray(rule.get_min_improvements(min_gain), context.accumulator_dtype)
+    def is_gain_small(gains: Array) -> Array:
+        return context.asarray(rule.has_converged(to_host(gains), min_gain))
 
-    criterion = ConvergenceCriterion(max_iter, 0.0, get_min_improvement, assigns_after_convergence=False)
+    criterion = ConvergenceCriterion(max_iter, 0.0, is_gain_small, assigns_after_convergence=False)
     return run_lloyd(source, centers, criterion, rule, callbacks)
 
 
@@ -216,7 +218,7 @@ def _compare_starts(sample: InMemorySource, centers: Array, limits: SizeLimits, 
     seeds = init_kmeans_plusplus(sample, config.k, run.rng, 1, start_count - 1)
     starts = sample.context.xp.concat([centers, relocate_centers(sample, seeds, limits, run.rng)])
     rule = FlowRule(limits, np.zeros(starts.shape[:2]), _GAP_TOL_FACTOR * config.tol)
-    result = _iterate_rule(sample, starts, rule, _MAX_PRICE_ITERATIONS, _FLOW_TOL_FACTOR * config.tol)
+    result = _iterate_rule(sample, starts, rule, config.max_iter, _FLOW_TOL_FACTOR * config.tol)
     is_best = rule.costs <= rule.costs.min() * (1 + tuning.GAIN_TIE_TOLERANCE)
     return result.select_items(np.argmax(is_best, keepdims=True)).centers
 

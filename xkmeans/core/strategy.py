@@ -207,7 +207,7 @@ def _refine_centers(source: DataSource, centers: Array, routing: Routing | None,
     min_improvement = inertia * (tol_factor * config.tol / source.metric.objective_scale)
     criterion = replace(
         run.criterion,
-        get_min_improvement=lambda: min_improvement,
+        is_gain_small=lambda gains: gains < min_improvement,
         assigns_after_convergence=rule.is_exact and config.compute_labels,
     )
     result = run_lloyd(source, assignment, criterion, rule, run.callbacks, config.checkpoint)

@@ -38,7 +38,7 @@ def get_rough_seed_counts(k: int) -> list[int]:
 
 # Mini-batches.
 
-LIMITED_MINIBATCHES = 16  # under size limits, where the prices make each step slow
+LIMITED_MINIBATCHES = 24  # under size limits, where the prices make each step slow
 MAX_MINIBATCHES = 128  # at least two epochs, since a mini-batch grows with n
 SCATTER_DECAY = 0.6  # averages the noise of a principal axis; with more, it lags behind the moves
 MIN_SPARSE_AXIS_STEPS = 96  # so many steps find the axes even if only those with moves estimate them
