@@ -37,9 +37,9 @@ def test_sampling_keeps_a_single_row_cluster():
     points = np.vstack([np.random.default_rng(0).normal(size=(200_000, 2)), [[6, 6]]])
     model = KMeans(2, init=points[-2:], max_iter=1, kernels="portable").fit(points[-2:])
     model.cluster_centers_ = np.array([[0.0, 0.0], [11.0, 11.0]])
-    drawn_points = plots.clusters(points, model).collections[0].get_offsets()
-    assert len(drawn_points) < 25_000
-    assert drawn_points.max() == 6
+    ax = plots.clusters(points, model)
+    assert len(ax.collections[0].get_offsets()) < 25_000
+    assert "1 outlier lies beyond the axes" in ax.get_title("right")
 
 
 @pytest.mark.parametrize("feature_count", [2, 4])

@@ -18,7 +18,7 @@ def summary():
     ("stability", "expected"),
     [
         ([0.8, 0.4], "Cluster 0 is uncertain. Cluster 1 is unstable."),
-        ([0.8] * 2 + [0.4] * 9, "Clusters 0, 1 are uncertain. Another 9 are unstable."),
+        ([0.8] * 2 + [0.4] * 9, "Clusters 0, 1 are uncertain. 9 of the clusters are unstable."),
     ],
 )
 def test_stability_distinguishes_cluster_numbers_from_counts(summary, stability, expected):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -47,20 +47,6 @@ class Agreement:
     ari: float
 
 
-class _EncodedPairs(NamedTuple):
-    """Each pair's cluster and category as integer codes, its row count, and the value of each code."""
-
-    cluster_codes: np.ndarray
-    category_codes: np.ndarray
-    counts: np.ndarray
-    clusters: np.ndarray
-    categories: np.ndarray
-
-    def count_rows(self, codes: np.ndarray, code_count: int = 0) -> np.ndarray:
-        """Return the number of rows with each value of `codes`, which has one entry for each pair."""
-        return np.bincount(codes, self.counts, code_count).astype(np.int64)
-
-
 def agreement(
     labels: ArrayLike | Model, categories: Iterable[Hashable], counts: ArrayLike | None = None
 ) -> Agreement:
@@ -86,15 +72,10 @@ def agreement(
     >>> agreement([0, 0, 1, 1], ["tea", "tea", "wine", "wine"]).ari
     1.0
     """
-    pairs = _encode_pairs(labels, categories, counts)
-    row_count = int(pairs.counts.sum())
-    category_count = len(pairs.categories)
-    cells, cell_codes = np.unique_inverse(pairs.cluster_codes * category_count + pairs.category_codes)
-    joint_counts = pairs.count_rows(cell_codes)
-    cluster_sizes = pairs.count_rows(pairs.cluster_codes)
-    category_sizes = pairs.count_rows(pairs.category_codes)
-    majority_counts = np.zeros(len(cluster_sizes))
-    np.maximum.at(majority_counts, cells // category_count, joint_counts)
+    joint_counts = _count_cells(labels, categories, counts)
+    row_count = int(joint_counts.sum())
+    cluster_sizes = joint_counts.groupby("cluster").sum()
+    category_sizes = joint_counts.groupby("category", sort=False).sum()
 
     entropy_sum = _compute_entropy(cluster_sizes) + _compute_entropy(category_sizes)
     mutual_information = entropy_sum - _compute_entropy(joint_counts)
@@ -104,7 +85,7 @@ def agreement(
     expected_index = cluster_pairs * category_pairs / max(1, row_count * (row_count - 1) / 2)
     index_range = (cluster_pairs + category_pairs) / 2 - expected_index
     return Agreement(
-        purity=float(majority_counts.sum() / row_count),
+        purity=float(joint_counts.groupby("cluster").max().sum() / row_count),
         nmi=max(0.0, 2 * mutual_information / entropy_sum) if entropy_sum > 0 else 1.0,
         ari=(_count_pairs(joint_counts) - expected_index) / index_range if index_range > 0 else 1.0,
     )
@@ -140,36 +121,27 @@ def profile(
     """
     import pandas as pd
 
-    pairs = _encode_pairs(labels, categories, counts)
-    row_count = int(pairs.counts.sum())
-    cluster_count = len(pairs.clusters)
-    category_count = len(pairs.categories)
+    observed = _count_cells(labels, categories, counts)
+    row_count = int(observed.sum())
+    cells = [observed.index.unique(level) for level in observed.index.names]
+    cluster_count, category_count = map(len, cells)
     if cluster_count * category_count > MAX_PROFILE_PAIRS:
         raise ValueError(
             f"{category_count:,} categories are too many to compare with {cluster_count:,} clusters: "
             f"the limit is {MAX_PROFILE_PAIRS:,} pairs."
         )
-    cells = pairs.cluster_codes * category_count + pairs.category_codes
-    joint_counts = pairs.count_rows(cells, cluster_count * category_count)
-    cluster_sizes = np.repeat(pairs.count_rows(pairs.cluster_codes), category_count)
-    category_sizes = np.tile(pairs.count_rows(pairs.category_codes), cluster_count)
-    shares = joint_counts / cluster_sizes
-    overall_shares = category_sizes / row_count
-    ratios = shares / overall_shares
-    p_values = _adjust_p_values(_compute_p_values(joint_counts, cluster_sizes, category_sizes, row_count))
-    frame = pd.DataFrame(
-        {
-            "cluster": np.repeat(pairs.clusters, category_count),
-            "category": np.tile(pairs.categories, cluster_count),
-            "count": joint_counts,
-            "share": shares,
-            "overall_share": overall_shares,
-            "lift": ratios - 1,
-            "p_value": p_values,
-            "could_be_chance": p_values > _FALSE_DISCOVERY_RATE,
-            "strength": joint_counts * np.log(np.where(joint_counts > 0, ratios, 1)),
-        }
+    frame = observed.reindex(pd.MultiIndex.from_product(cells), fill_value=0).reset_index()
+    joint_counts = frame["count"].to_numpy()
+    cluster_sizes = frame.groupby("cluster")["count"].transform("sum").to_numpy()
+    category_sizes = frame.groupby("category", sort=False)["count"].transform("sum").to_numpy()
+    frame["share"] = joint_counts / cluster_sizes
+    frame["overall_share"] = category_sizes / row_count
+    frame["lift"] = frame.share / frame.overall_share - 1
+    frame["p_value"] = _adjust_p_values(
+        _compute_p_values(joint_counts, cluster_sizes, category_sizes, row_count)
     )
+    frame["could_be_chance"] = frame.p_value > _FALSE_DISCOVERY_RATE
+    frame["strength"] = joint_counts * np.log1p(np.where(joint_counts > 0, frame.lift, 0))
     return frame.sort_values(["cluster", "strength"], ascending=[True, False], ignore_index=True)
 
 
@@ -180,9 +152,10 @@ def select_significant_lifts(profile_frame: pd.DataFrame) -> pd.DataFrame:
     return profile_frame[is_significant & has_support].sort_values("strength", ascending=False, kind="stable")
 
 
-def _encode_pairs(
+def _count_cells(
     labels: ArrayLike | Model, categories: Iterable[Hashable], counts: ArrayLike | None
-) -> _EncodedPairs:
+) -> pd.Series:
+    """Return the row count of each pair of a cluster and a category that occurs."""
     import pandas as pd
 
     labels = labels.labels if isinstance(labels, Clustering) else getattr(labels, "labels_", labels)
@@ -198,19 +171,18 @@ def _encode_pairs(
     is_valid = series.notna().to_numpy() & (labels != -1) & (counts > 0)
     if not is_valid.any():
         raise ValueError("No clustered row has a category: every value of categories is missing.")
-    cluster_codes, clusters = pd.factorize(labels[is_valid])
-    category_codes, category_names = pd.factorize(series[is_valid])
-    return _EncodedPairs(
-        cluster_codes, category_codes, counts[is_valid], clusters, np.asarray(category_names)
+    pairs = pd.DataFrame(
+        {"cluster": labels, "category": series.to_numpy(object), "count": counts.astype(int)}
     )
+    return pairs[is_valid].groupby(["cluster", "category"], sort=False)["count"].sum()
 
 
-def _compute_entropy(counts: np.ndarray) -> float:
+def _compute_entropy(counts: pd.Series) -> float:
     shares = counts / counts.sum()
     return float(-shares @ np.log(shares))
 
 
-def _count_pairs(counts: np.ndarray) -> float:
+def _count_pairs(counts: pd.Series) -> float:
     return float(counts @ (counts - 1.0) / 2)
 
 

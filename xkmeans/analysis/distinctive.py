@@ -9,7 +9,7 @@ import numpy as np
 
 from ..arrays import Array
 from .grouping import split_by_label
-from .inputs import Model, get_clustering, get_feature_matrix, get_labels
+from .inputs import Model, compute_assignment, get_clustering, get_feature_matrix
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,7 +52,7 @@ def distinctive_tags(items: object, model: Model, most: int = 8) -> pd.DataFrame
     model = get_clustering(model)
     matrix = get_feature_matrix(items, model)
     tag_names = getattr(model.preparation, "tags", range(1, matrix.shape[1] + 1))
-    return rank_terms(matrix, get_labels(matrix, model), model.centers.shape[0], tag_names, most)
+    return rank_terms(matrix, compute_assignment(matrix, model)[0], model.centers.shape[0], tag_names, most)
 
 
 def rank_terms(

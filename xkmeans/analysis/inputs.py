@@ -14,10 +14,6 @@ from ..metrics import compute_inverse_norms
 from ..runtime.backends import copy_to_host
 from ..runtime.executor import execute_job
 from ..runtime.validation import as_matrix, as_weights, is_prepared
-from .sampling import sample_indices
-
-# Enough rows to detect that `model.labels` belongs to other data of the same length.
-_LABEL_CHECK_ROWS = 200
 
 Assignment = tuple[np.ndarray, np.ndarray]  # the label of each row, and its distance to that center
 
@@ -87,20 +83,6 @@ def fit_without_warning(
     """Run `kmeans` without the warning that `k` exceeds the number of distinct rows."""
     with open_fit(replace(prepare_fit(rows, k, weights, options), empty_cluster_warning=None)) as request:
         return build_clustering(request, execute_job(request.job, solve_request, request))
-
-
-def get_labels(matrix: Array, model: Clustering) -> np.ndarray:
-    """Return each row's label, reusing `model.labels` if they match the prediction on a sample."""
-    model = replace(model, preparation=None)
-    if model.has_size_limits:
-        return to_host(model.find_assignment(matrix)[0])
-    row_count = matrix.shape[0]
-    if model.labels is not None and model.labels.shape[0] == row_count:
-        labels = to_host(model.labels)
-        indices = sample_indices(row_count, _LABEL_CHECK_ROWS)
-        if np.array_equal(labels[indices], to_host(model.predict(select_rows(matrix, indices)))):
-            return labels
-    return to_host(model.predict(matrix))
 
 
 def compute_assignment(matrix: Array, model: Clustering) -> Assignment:

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..api.result import Clustering
 from ..arrays import Array, generate_slices, get_array_context, is_sparse
-from .grouping import split_by_label
 from .inputs import compute_distances, prepare_host_points, select_rows
 from .sampling import is_frequency_weights
 
@@ -22,23 +21,23 @@ def compute_silhouettes(
     `model` supplies only the metric and the backend. `weights` must be positive; integer weights give the
     result of repeated rows. The only row of a cluster scores 0.
     """
+    from scipy.sparse import csr_array
+
     row_count, feature_count = rows.shape
     row_weights = np.ones(row_count) if weights is None else weights
     # The weight that a row excludes from its own cluster: one repetition, or the whole row.
     self_weights = np.ones(row_count) if is_frequency_weights(row_weights) else row_weights
     encoded_labelings = [np.unique_inverse(labels).inverse_indices for labels in labelings]
+    memberships = [csr_array((row_weights, (labels, np.arange(row_count)))) for labels in encoded_labelings]
     silhouettes = np.zeros((len(labelings), row_count))
     for block in generate_slices(row_count, _VALUES_PER_BLOCK // max(row_count, feature_count)):
         indices = np.arange(row_count)[block]
         distances = _compute_pairwise_distances(rows, indices, model)
         distances[indices, indices - indices[0]] = 0
-        if weights is not None:
-            distances *= weights[:, None]
         for index, labels in enumerate(encoded_labelings):
             cluster_weights = np.bincount(labels, row_weights)
             if len(cluster_weights) > 1:
-                cluster_members = split_by_label(labels, len(cluster_weights))
-                distance_sums = np.stack([distances[members].sum(axis=0) for members in cluster_members])
+                distance_sums = memberships[index] @ distances
                 silhouettes[index, block] = _compute_from_sums(
                     distance_sums, labels[block], cluster_weights, self_weights[block]
                 )

@@ -12,7 +12,15 @@ from numpy.typing import ArrayLike
 from ..api.result import Clustering
 from ..arrays import Array, is_sparse, to_host
 from ..utils.keywords import suggest_keywords
-from .inputs import Model, fit_without_warning, get_labels, prepare_host_points, prepare_inputs, select_rows
+from .inputs import (
+    Model,
+    compute_assignment,
+    fit_without_warning,
+    prepare_host_points,
+    prepare_inputs,
+    select_rows,
+)
+from .outliers import MIN_SEGMENT_ROWS
 from .sampling import RowSample, create_generator, sample_stratified_rows, sample_weighted_rows
 
 MAX_STABILITY_K = 100  # the largest k for which a report computes the stability
@@ -58,7 +66,7 @@ def compute_stability(data: object, model: Model, *, sample_weight: ArrayLike | 
     [1.0, 1.0]
     """
     data, model, matrix, weights = prepare_inputs(data, model, sample_weight)
-    labels = get_labels(matrix, model)
+    labels, _ = compute_assignment(matrix, model)
     k = model.centers.shape[0]
     row_count = len(labels) if weights is None else int(np.count_nonzero(weights))
     if row_count < k:
@@ -85,10 +93,15 @@ def _estimate_stability(
 ) -> np.ndarray:
     """Add resamples of `sample` until each mean is precise. One that is still imprecise is NaN."""
     jaccard_indices = []
+    # A resample often omits a cluster of outliers, whose mean would therefore need the most resamples.
+    is_segment = np.bincount(labels, minlength=model.centers.shape[0]) >= MIN_SEGMENT_ROWS
     for resample_indices in islice(_generate_jaccard_indices(matrix, labels, sample, model), max_resamples):
         jaccard_indices.append(resample_indices)
         is_precise = np.std(jaccard_indices, axis=0) <= _MAX_STANDARD_ERROR * np.sqrt(len(jaccard_indices))
-        if len(jaccard_indices) >= _RESAMPLE_COUNT_RANGE[0] and is_precise.all():
+        if (
+            len(jaccard_indices) >= _RESAMPLE_COUNT_RANGE[0]
+            and is_precise[is_segment if is_segment.any() else ...].all()
+        ):
             break
     return np.where(is_precise, np.mean(jaccard_indices, axis=0), np.nan)
 

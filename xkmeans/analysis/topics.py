@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..api.result import Clustering
-from ..arrays import generate_slices, to_host
+from ..arrays import to_host
 from .distinctive import find_central_rows, rank_terms
 from .grouping import select_largest
-from .inputs import Assignment, Model, compute_distances, get_clustering, select_rows
+from .inputs import Assignment, Model, get_clustering, select_rows
 from .sampling import sample_stratified_rows
 
 MAX_TOPICS = 2000  # the default number of described clusters; bounds the summary and the topic map
@@ -25,9 +25,7 @@ _MAX_TOKENIZED_ROWS = 100_000  # about half a second of tokenization
 _MIN_CLUSTER_ROWS = 30  # enough for the shares of a cluster's most frequent words
 _MAX_NAME_LENGTH = 300  # characters; the rest of a longer text is ignored
 _MIN_WORD_COUNT = 2  # a word of one row does not characterize a larger cluster
-_MAX_WORD_LENGTH = 30  # a longer token is a hash or an identifier
 _MAX_SUFFIX_LENGTH = 1  # covers plurals and version digits, but keeps car and cargo distinct
-_DISTANCES_PER_BLOCK = 2**22
 
 _UNSPACED_SCRIPTS = "\u3040-\u30ff\u3400-\u9fff"  # kana and Chinese characters
 _COMBINING_MARKS = "\u0300-\u036f\u0900-\u0963\u0966-\u0dff"  # \w omits accents and Indic vowel signs
@@ -149,7 +147,7 @@ def describe_topics(
     if texts is not None and len(labels):
         sample = sample_stratified_rows(labels, _MAX_TOKENIZED_ROWS, _MIN_CLUSTER_ROWS, None).indices
         words = find_distinctive_words([texts[index] for index in row_indices[sample]], labels[sample], k)
-    neighbors = _find_neighbors(model, clusters, sizes)
+    neighbors = _find_neighbors(model, clusters, sizes) if len(clusters) else {}
     topics = []
     for cluster in clusters.tolist():
         indices = row_indices[central_rows[cluster]].tolist()
@@ -213,26 +211,19 @@ def _tokenize_text(text: str) -> list[str]:
     tokens = _WORD.findall(text.lower()) + _CAPITAL_LETTER_NAME.findall(text)
     if not text.isascii():
         tokens += _CHARACTER_BIGRAM.findall(text)
-    return [
-        token
-        for token in dict.fromkeys(tokens)
-        if token not in _STOP_WORDS and len(token) <= _MAX_WORD_LENGTH
-    ]
+    return [token for token in dict.fromkeys(tokens) if token not in _STOP_WORDS]
 
 
 def _find_neighbors(model: Clustering, clusters: np.ndarray, sizes: np.ndarray) -> dict[int, list[Neighbor]]:
     """Return the nearest non-empty clusters of each of `clusters`, without a k × k matrix."""
-    neighbor_count = min(_MAX_NEIGHBORS, int(np.count_nonzero(sizes)) - 1)
+    nonempty = np.flatnonzero(sizes)
+    nonempty_model = replace(model, preparation=None, centers=select_rows(model.centers, nonempty))
+    # The nearest center is the cluster's own, so one more is requested.
+    ranked = nonempty_model.nearest(
+        select_rows(model.centers, clusters), min(_MAX_NEIGHBORS + 1, len(nonempty))
+    )
     neighbors = {}
-    for block in generate_slices(len(clusters), _DISTANCES_PER_BLOCK // len(sizes)):
-        block_clusters = clusters[block]
-        distances = np.array(
-            compute_distances(select_rows(model.centers, block_clusters), model.centers, model)
-        )
-        distances[:, sizes == 0] = np.inf
-        distances[np.arange(len(block_clusters)), block_clusters] = np.inf
-        for cluster, row in zip(block_clusters.tolist(), distances, strict=True):
-            nearest = np.argpartition(row, neighbor_count)[:neighbor_count]
-            nearest = nearest[np.lexsort((nearest, row[nearest]))]
-            neighbors[cluster] = [Neighbor(int(other), float(row[other])) for other in nearest]
+    for cluster, indices, distances in zip(clusters.tolist(), *map(to_host, ranked), strict=True):
+        candidates = map(Neighbor, nonempty[indices].tolist(), distances.tolist())
+        neighbors[cluster] = [other for other in candidates if other.cluster != cluster][:_MAX_NEIGHBORS]
     return neighbors

@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 
 from ..analysis import Sweep
-from ..analysis.inputs import Model, get_labels, prepare_inputs, select_rows
+from ..analysis.inputs import Model, compute_assignment, prepare_inputs, select_rows
 from ..analysis.sampling import sample_weighted_rows
 from ..analysis.silhouette import MAX_SILHOUETTE_ROWS, compute_silhouettes
 from ..analysis.stability import STABLE_THRESHOLD, UNSTABLE_THRESHOLD
@@ -21,8 +21,8 @@ from .style import (
     LINE_COLOR,
     create_axes,
     create_axes_grid,
+    format_tick,
     get_cluster_colors,
-    hide_top_and_right_spines,
 )
 
 _OBJECTIVE_LABELS = {
@@ -64,15 +64,9 @@ def sweep(result: Sweep, ax: Axes | None = None) -> Axes:
     ax = ax or create_axes(height=4)
     _draw_curve(ax, result, result.inertia)
     elbow_inertia = result.inertia[result.ks == result.elbow]
+    label = f"elbow, k={result.elbow}"
     ax.plot(
-        result.elbow,
-        elbow_inertia,
-        "o",
-        markersize=14,
-        markerfacecolor="none",
-        markeredgecolor=FOREGROUND_COLOR,
-        markeredgewidth=1.5,
-        label=f"elbow, k={result.elbow}",
+        result.elbow, elbow_inertia, "o", markersize=14, fillstyle="none", color=FOREGROUND_COLOR, label=label
     )
     ax.set(xlabel="k", ylabel=_OBJECTIVE_LABELS[result.model.metric], ylim=(0, None))
     ax.legend(frameon=False)
@@ -101,33 +95,24 @@ def scores(result: Sweep, axes: np.ndarray | None = None) -> np.ndarray:
     >>> axes = plots.scores(choose_k(melons, range(1, 6)))
     """
     if axes is None:
-        axes = create_axes_grid((FIGURE_WIDTH, 5), 2, 2, sharex=True)
-    panels = np.ravel(axes)
-    for ax, (name, title) in zip(panels, _SCORE_TITLES.items(), strict=True):
+        axes = create_axes_grid((FIGURE_WIDTH, 5), 2, 2)
+    for ax, (name, title) in zip(np.ravel(axes), _SCORE_TITLES.items(), strict=True):
         _draw_curve(ax, result, getattr(result, name))
         ax.set_title(title, loc="left", size=10, y=1)
         ax.yaxis.set_major_locator(MaxNLocator(4))
         # An offset label would overlap the title.
-        ax.yaxis.set_major_formatter(lambda value, _: f"{value:.4g}")
-    for ax in panels[2:]:
-        ax.set_xlabel("k")
+        ax.yaxis.set_major_formatter(format_tick)
+        ax.set(xlabel="k", xlim=(result.ks[0] - 0.5, result.ks[-1] + 0.5))
     return axes
 
 
 def _draw_curve(ax: Axes, result: Sweep, values: np.ndarray) -> None:
     choice_label = "recommended" if result.clear else "best split"
-    ax.axvline(
-        result.best,
-        color=ACCENT_COLOR,
-        linestyle="--",
-        linewidth=1.2,
-        label=f"{choice_label}, k={result.best}",
-    )
+    ax.axvline(result.best, color=ACCENT_COLOR, linestyle="--", label=f"{choice_label}, k={result.best}")
     ax.plot(result.ks, values, "o-", color=LINE_COLOR, markersize=3.5)
     for k in result.alternatives:
         ax.axvline(k, color=ACCENT_COLOR, linestyle=":", linewidth=1, label=f"alternative, k={k}")
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
-    hide_top_and_right_spines(ax)
 
 
 def silhouettes(
@@ -162,7 +147,7 @@ def silhouettes(
     row_count = matrix.shape[0]
     k = model.centers.shape[0]
     sample = sample_weighted_rows(row_count, MAX_SILHOUETTE_ROWS, weights)
-    labels = get_labels(matrix, model)[sample.indices]
+    labels = compute_assignment(matrix, model)[0][sample.indices]
     values = compute_silhouettes(select_rows(matrix, sample.indices), [labels], model, sample.weights)[0]
     weights = np.ones(len(labels)) if sample.weights is None else sample.weights
 
@@ -173,7 +158,6 @@ def silhouettes(
     ax.set(xlabel="Silhouette", ylabel="Cluster", xlim=(min(-0.1, values.min() - 0.02), 1))
     sample_note = f", on {len(labels):,} of {row_count:,} rows" if len(labels) < row_count else ""
     ax.set_title(f"Mean silhouette {mean_silhouette:.2f}{sample_note}", loc="left")
-    hide_top_and_right_spines(ax)
     return ax
 
 
@@ -243,5 +227,4 @@ def draw_stability(stability: Sequence[float], ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_locator(MaxNLocator(_MAX_LABELED_BARS + 1, integer=True, min_n_ticks=1))
     ax.set(xlabel="Cluster", ylabel="Mean Jaccard index", xlim=(-0.6, k - 0.4), ylim=(0, 1))
     ax.set_title("Stability under resampling", loc="left")
-    hide_top_and_right_spines(ax)
     return ax

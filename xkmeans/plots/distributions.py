@@ -19,7 +19,6 @@ from .style import (
     create_axes_grid,
     format_tick,
     get_cluster_colors,
-    hide_top_and_right_spines,
     set_log_scale,
 )
 from .text import get_literal_text_properties, truncate_text
@@ -88,7 +87,6 @@ def draw_distributions(summary: SegmentSummary, axes: np.ndarray | None = None) 
         ax.set_yticks(range(len(row_indices)), [*map(str, clusters), "all"])
         ax.set_ylim(len(row_indices) - 0.4, -0.6)
         ax.tick_params(labelsize=8)
-        hide_top_and_right_spines(ax)
     for ax in panels[len(summary.statistics) :]:
         ax.set_axis_off()
     return axes

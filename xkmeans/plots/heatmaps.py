@@ -11,12 +11,12 @@ from matplotlib.colorbar import Colorbar
 from matplotlib.ticker import PercentFormatter
 
 from ..analysis.distinctive import distinctive_tags
-from ..analysis.features import format_centers, get_display_names, restore_units
+from ..analysis.features import format_centers, format_percentage, get_display_names, restore_units
 from ..analysis.grouping import select_largest
 from ..analysis.inputs import (
     Model,
+    compute_assignment,
     get_clustering,
-    get_labels,
     prepare_host_points,
     prepare_inputs,
     select_rows,
@@ -37,8 +37,6 @@ _MAX_COLUMNS = 40
 _MAX_ANNOTATED_CELLS = 160
 _MAX_ANNOTATED_COLUMNS = 16
 _MAX_HORIZONTAL_LABEL_CHARACTERS = 55  # over all columns; longer tick labels are rotated
-_MAX_UNSORTED_CLUSTERS = 10  # with more, categories are ordered by their main cluster, to form a diagonal
-_MAX_COLORBAR_ROWS = 25  # the colorbar is at most as tall as this many rows
 _DARK_CELL_FRACTION = 0.6  # of the color range; darker cells have white text
 _Z_SCORE_COLOR_RANGE = (1, 3)  # bounds on the color limit, so that neither noise nor an outlier sets it
 
@@ -69,7 +67,7 @@ def profiles(data: object, model: Model, ax: Axes | None = None) -> Axes:
     """
     feature_names = get_display_names(data, get_clustering(model))
     data, model, matrix, _ = prepare_inputs(data, model)
-    labels = get_labels(matrix, model)
+    labels, _ = compute_assignment(matrix, model)
     cluster_sizes = np.bincount(labels, minlength=model.centers.shape[0])[:_MAX_CLUSTERS]
     row_labels = [f"{cluster} ({size:,})" for cluster, size in enumerate(cluster_sizes)]
     if not is_sparse(matrix):
@@ -108,9 +106,9 @@ def categories(profiled: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """
     shares = profiled.pivot(index="cluster", columns="category", values="share").iloc[:_MAX_CLUSTERS]
     overall_shares = profiled.groupby("category").overall_share.first().nlargest(_MAX_COLUMNS)
-    if len(shares) > _MAX_UNSORTED_CLUSTERS:
-        peak_clusters = shares[overall_shares.index].to_numpy().argmax(axis=0)
-        overall_shares = overall_shares.iloc[np.argsort(peak_clusters, kind="stable")]
+    # Each category is placed by its main cluster, so that the dark cells form a diagonal.
+    peak_clusters = shares[overall_shares.index].to_numpy().argmax(axis=0)
+    overall_shares = overall_shares.iloc[np.argsort(peak_clusters, kind="stable")]
     cluster_sizes = profiled.groupby("cluster")["count"].sum()
     row_labels = [f"all ({cluster_sizes.sum():,})"]
     row_labels += [f"{cluster} ({cluster_sizes[cluster]:,})" for cluster in shares.index]
@@ -147,9 +145,8 @@ def _draw_center_profiles(
     cell_texts = center_texts[:, columns].tolist()
     color_limit = np.clip(np.abs(z_scores).max(), *_Z_SCORE_COLOR_RANGE)
 
-    ax = ax or _create_heatmap_axes(len(row_labels), len(columns))
     column_labels = [feature_names[column] for column in columns]
-    colorbar = _draw_heatmap(
+    ax, colorbar = _draw_heatmap(
         ax, z_scores[:, columns], cell_texts, row_labels, column_labels, "RdBu_r", (-color_limit, color_limit)
     )
     colorbar.set_label("Standard deviations\nfrom the mean", size=8)
@@ -161,32 +158,26 @@ def _draw_center_profiles(
 def _draw_shares(
     ax: Axes | None, shares: np.ndarray, row_labels: list[str], column_labels: Sequence[object], title: str
 ) -> Axes:
-    ax = ax or _create_heatmap_axes(len(row_labels), len(column_labels))
-    cell_texts = [[f"{share:.0%}" for share in row] for row in shares]
-    colorbar = _draw_heatmap(ax, shares, cell_texts, row_labels, column_labels, "Blues", (0, 1))
+    cell_texts = [[format_percentage(share) for share in row] for row in shares]
+    ax, colorbar = _draw_heatmap(ax, shares, cell_texts, row_labels, column_labels, "Blues", (0, 1))
     colorbar.formatter = PercentFormatter(1)
     ax.set_title(title, loc="left")
     return ax
 
 
-def _create_heatmap_axes(row_count: int, column_count: int) -> Axes:
-    """Create axes in a figure that is large enough for every tick label."""
-    width = min(12, max(FIGURE_WIDTH, 3 + 0.6 * column_count))
-    height = 2.4 + min(0.4 * max(row_count, 3), 3.5 + 0.11 * row_count)
-    return create_axes(height, width)
-
-
 def _draw_heatmap(
-    ax: Axes,
+    ax: Axes | None,
     values: np.ndarray,
     cell_texts: list[list[str]],
     row_labels: list[str],
     column_labels: Sequence[object],
     colormap: str,
     color_limits: tuple[float, float],
-) -> Colorbar:
-    """Draw the cells, with their texts if they fit, and return the colorbar."""
+) -> tuple[Axes, Colorbar]:
+    """Draw the cells, with their texts if they fit. New axes are large enough for every label."""
     row_count, column_count = values.shape
+    height = 2.4 + min(0.4 * max(row_count, 3), 3.5 + 0.11 * row_count)
+    ax = ax or create_axes(height, width=min(12, max(FIGURE_WIDTH, 3 + 0.6 * column_count)))
     min_value, max_value = color_limits
     mesh = ax.pcolormesh(
         np.arange(column_count + 1) - 0.5,
@@ -209,14 +200,6 @@ def _draw_heatmap(
     if values.size <= _MAX_ANNOTATED_CELLS and column_count <= _MAX_ANNOTATED_COLUMNS:
         for (row, column), value in np.ndenumerate(values):
             color = "white" if abs(value) > _DARK_CELL_FRACTION * max_value else FOREGROUND_COLOR
-            ax.text(
-                column,
-                row,
-                cell_texts[row][column],
-                ha="center",
-                va="center",
-                size=8,
-                color=color,
-                in_layout=False,
-            )
-    return ax.figure.colorbar(mesh, ax=ax, shrink=min(1, _MAX_COLORBAR_ROWS / row_count), pad=0.02)
+            text = cell_texts[row][column]
+            ax.text(column, row, text, ha="center", va="center", size=8, color=color, in_layout=False)
+    return ax, ax.figure.colorbar(mesh, ax=ax, aspect=30, pad=0.02)

@@ -86,15 +86,8 @@ def _mark_outliers(ax: Axes, projection: Projection, colors: np.ndarray) -> None
     if not len(outliers):
         return
     outlier_colors = colors[projection.labels[projection.is_outlier]]
-    ax.scatter(
-        outliers[:, 0],
-        outliers[:, 1],
-        s=40,
-        c=outlier_colors,
-        marker="^",
-        edgecolors=FOREGROUND_COLOR,
-        linewidths=0.6,
-    )
+    x, y = outliers.T
+    ax.scatter(x, y, s=40, c=outlier_colors, marker="^", edgecolors=FOREGROUND_COLOR, linewidths=0.6)
     note = "1 outlier lies" if len(outliers) == 1 else f"{len(outliers):,} outliers lie"
     ax.set_title(f"▲ {note} beyond the axes", loc="right", size=8)
 

@@ -34,25 +34,23 @@ def use_offscreen_figures() -> Iterator[None]:
         _is_offscreen.reset(token)
 
 
-def _create_figure(size: tuple[float, float]) -> Figure:
+def create_axes(height: float, width: float = FIGURE_WIDTH) -> Axes:
+    return create_axes_grid((width, height), 1, 1)[0, 0]
+
+
+def create_axes_grid(size: tuple[float, float], row_count: int, column_count: int) -> np.ndarray:
+    """Return a 2-D array of axes in a new figure."""
     if _is_offscreen.get():
         figure = Figure(size, dpi=_OFFSCREEN_DPI, layout="tight")
         FigureCanvasAgg(figure)
-        return figure
-    import matplotlib.pyplot as plt
+    else:
+        import matplotlib.pyplot as plt
 
-    return plt.figure(figsize=size, layout="tight")
-
-
-def create_axes(height: float, width: float = FIGURE_WIDTH) -> Axes:
-    return _create_figure((width, height)).subplots()
-
-
-def create_axes_grid(
-    size: tuple[float, float], row_count: int, column_count: int, sharex: bool = False
-) -> np.ndarray:
-    """Return a 2-D array of axes in a new figure."""
-    return _create_figure(size).subplots(row_count, column_count, squeeze=False, sharex=sharex)
+        figure = plt.figure(figsize=size, layout="tight")
+    axes = figure.subplots(row_count, column_count, squeeze=False)
+    for ax in axes.flat:
+        ax.spines[["top", "right"]].set_visible(False)
+    return axes
 
 
 def get_cluster_colors(k: int) -> np.ndarray:
@@ -65,10 +63,6 @@ def get_cluster_colors(k: int) -> np.ndarray:
     saturations = 0.85 - indices % 2 * 0.3
     values = 0.92 - indices % 3 * 0.15
     return hsv_to_rgb(np.stack([hues, saturations, values], axis=1))
-
-
-def hide_top_and_right_spines(ax: Axes) -> None:
-    ax.spines[["top", "right"]].set_visible(False)
 
 
 def set_log_scale(ax: Axes, axis_name: str, values: np.ndarray) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+import re
 import textwrap
 from collections.abc import Sequence
-from itertools import accumulate
 
 import numpy as np
 from matplotlib import colormaps
@@ -17,15 +17,17 @@ from ..analysis.inputs import Model, compute_distances, get_clustering, select_r
 from ..api.result import Clustering
 from ..utils.text import format_count
 from .layout import compute_tsne, snap_to_grid
-from .style import LINE_COLOR, create_axes, hide_top_and_right_spines, set_log_scale
+from .style import LINE_COLOR, create_axes, set_log_scale
 from .text import LABEL_DIRECTIONS, LabelPlacer, get_literal_text_properties, truncate_text
 
 _MAX_BARS = 50  # about one page
 _MAX_LABEL_ATTEMPTS = 400  # measuring a label takes about a millisecond
 _MAX_GRID_TOPICS = 100  # a larger grid would be taller than a page
 _MAX_MAPPED_TOPICS = 1000  # the time and memory of the layout are quadratic
-_LABEL_CHARACTERS_PER_WORD = 14  # about the width of a grid cell
-_MAX_SPREAD_LABELS = 50
+_LABEL_CHARACTERS_PER_WORD = 16  # about the width of a grid cell; a long tag takes the space of two words
+_GRID_WRAPPER = textwrap.TextWrapper(
+    _LABEL_CHARACTERS_PER_WORD, expand_tabs=False, replace_whitespace=False, max_lines=3, placeholder="…"
+)
 _MIN_SIZE_RATIO = 1.2  # of the largest cluster to the smallest; below it, an axis of sizes shows nothing
 _SPREAD_LABEL = "Spread: mean distance to the centre"
 _TOTAL_MARKER_AREA = 22_000  # square points, about a tenth of the map
@@ -88,7 +90,10 @@ def draw_topic_map(topics: Sequence[Topic], model: Model, ax: Axes | None = None
     colorbar = ax.figure.colorbar(markers, ax=ax, shrink=0.6, fraction=0.03, pad=0.01)
     colorbar.set_label(_SPREAD_LABEL, size=8)
     ax.set(xticks=[], yticks=[], frame_on=False)
-    subject = _format_topic_count(len(topics), model)
+    k = model.centers.shape[0]
+    subject = (
+        format_count(k, "cluster") if len(topics) == k else f"The {len(topics):,} largest of {k:,} clusters"
+    )
     ax.set_title(f"{subject}; similar ones are close, and area is size", loc="left", size=11)
     if is_gridded:
         _label_grid(ax, topics, positions)
@@ -132,7 +137,6 @@ def draw_topic_sizes(topics: Sequence[Topic], ax: Axes | None = None) -> Axes:
     ax.set_title(
         "Cluster sizes" if len(largest) == len(topics) else f"The {len(largest)} largest clusters", loc="left"
     )
-    hide_top_and_right_spines(ax)
     return ax
 
 
@@ -183,13 +187,12 @@ def draw_topic_spreads(topics: Sequence[Topic], ax: Axes | None = None) -> Axes:
     ax.autoscale_view()
     ax.set(xlabel="Rows", ylabel=_SPREAD_LABEL)
     ax.set_title("Near-duplicates lie low, and mixed clusters high", loc="left")
-    hide_top_and_right_spines(ax)
 
     # Each cluster's best rank among the largest, the tightest and the loosest.
     sort_keys = np.column_stack([-points[:, 0], points[:, 1], -points[:, 1]])
     extreme_ranks = sort_keys.argsort(axis=0).argsort(axis=0).min(axis=1)
     placer = LabelPlacer(ax)
-    for index in np.argsort(extreme_ranks, kind="stable")[:_MAX_SPREAD_LABELS]:
+    for index in np.argsort(extreme_ranks, kind="stable")[:_MAX_BARS]:
         placer.add_label(
             _format_label(topics[index], 2, is_numbered=True), points[index], LABEL_DIRECTIONS, size=7
         )
@@ -211,7 +214,6 @@ def _draw_ranked_spreads(topics: Sequence[Topic], ax: Axes | None) -> Axes:
     _label_rows(ax, ranked)
     ax.set_xlabel(_SPREAD_LABEL)
     ax.set_title(title, loc="left")
-    hide_top_and_right_spines(ax)
     return ax
 
 
@@ -224,23 +226,14 @@ def _label_rows(ax: Axes, topics: Sequence[Topic]) -> None:
 
 def _label_grid(ax: Axes, topics: Sequence[Topic], cells: np.ndarray) -> None:
     for topic, (x, y) in zip(topics, cells, strict=True):
-        lines = textwrap.wrap(
-            _format_label(topic, 2, is_numbered=True),
-            _LABEL_CHARACTERS_PER_WORD + 2,
-            max_lines=3,
-            placeholder="…",
-        )
-        label = "\n".join(lines)
-        ax.text(
-            x,
-            y - 0.22,
-            label,
-            size=8,
-            ha="center",
-            va="top",
-            in_layout=False,
-            **get_literal_text_properties(lines),
-        )
+        # A tab after punctuation lets a long tag wrap there, and is removed afterwards.
+        label = re.sub(r"(?<=[:/_.])(?=\w)", "\t", _format_label(topic, 2, is_numbered=True))
+        label = _GRID_WRAPPER.fill(label).replace("\t", "")
+        properties = get_literal_text_properties([label]) | {
+            "backgroundcolor": "#ffffffcc",
+            "in_layout": False,
+        }
+        ax.text(x, y - 0.25, label, size=8, ha="center", va="top", **properties)
     ax.set(xlim=(-0.7, cells[:, 0].max() + 0.7), ylim=(-0.9, cells[:, 1].max() + 0.4))
 
 
@@ -248,13 +241,9 @@ def _label_largest_topics(ax: Axes, topics: Sequence[Topic], positions: np.ndarr
     ax.margins(0.06, 0.03)
     ax.autoscale_view()
     placer = LabelPlacer(ax)
-    used_labels = set()
     for index in np.argsort([-topic.size for topic in topics], kind="stable")[:_MAX_LABEL_ATTEMPTS]:
         label = _format_label(topics[index], 2, is_numbered=False)
-        if label in used_labels:
-            continue
-        if placer.add_label(label, positions[index], LABEL_DIRECTIONS, size=7.5):
-            used_labels.add(label)
+        placer.add_label(label, positions[index], LABEL_DIRECTIONS, size=7.5)
 
 
 def _draw_nearest_neighbor_lines(ax: Axes, topics: Sequence[Topic], positions: np.ndarray) -> None:
@@ -280,18 +269,8 @@ def _get_spreads(topics: Sequence[Topic]) -> np.ndarray:
 
 
 def _format_label(topic: Topic, word_count: int, is_numbered: bool) -> str:
-    """Long words, such as tags, take the space of several."""
-    max_length = word_count * _LABEL_CHARACTERS_PER_WORD
-    lengths = accumulate(map(len, topic.words[:word_count]))
-    fitting_count = max(1, sum(length <= max_length for length in lengths))
-    words = ", ".join(truncate_text(word, max_length) for word in topic.words[:fitting_count])
+    words = ", ".join(truncate_text(word) for word in topic.words[:word_count])
+    words = textwrap.shorten(words, word_count * _LABEL_CHARACTERS_PER_WORD, placeholder="").rstrip(",")
     if not words:
         return str(topic.cluster)
     return f"{topic.cluster}: {words}" if is_numbered else words
-
-
-def _format_topic_count(topic_count: int, model: Clustering) -> str:
-    k = model.centers.shape[0]
-    return (
-        format_count(k, "cluster") if topic_count == k else f"The {topic_count:,} largest of {k:,} clusters"
-    )

@@ -135,34 +135,26 @@ def _format_stability(summary: Summary) -> str:
         return "Not computed, because the sample has fewer rows than there are clusters."
     clusters = defaultdict(list)
     for cluster, value in enumerate(stability):
-        if summary["sizes"][cluster]:
+        if summary["sizes"][cluster] and cluster not in summary.get("outlier_clusters", ()):
             clusters[classify_stability(value)].append(cluster)
     if list(clusters) == ["stable"]:
         lowest = min(stability[cluster] for cluster in clusters["stable"])
-        text = f"Every cluster comes back when the rows are resampled (lowest {lowest:.2f})."
+        noun = "segment" if summary.get("outlier_clusters") else "cluster"
+        text = f"Every {noun} comes back when the rows are resampled (lowest {lowest:.2f})."
         if "sweep" in summary and not summary["sweep"]["clear"]:
             text += " The split is repeatable, which does not mean that there are gaps between the clusters."
         return text
     if list(clusters) == ["unstable"]:
         return "No cluster comes back reliably when the rows are resampled: other rows would split otherwise."
-    stable_count = len(clusters["stable"])
-    verb = "comes" if stable_count == 1 else "come"
-    sentences = [
-        f"{stable_count} of {summary['k']} clusters {verb} back reliably when the rows are resampled."
-    ]
-    if not stable_count and clusters["undetermined"]:
-        sentences = []
-    for category in ("uncertain", "unstable", "undetermined"):
+    sentences = []
+    for category in ("stable", "uncertain", "unstable", "undetermined"):
         members = clusters[category]
         if len(members) > _MAX_LISTED_CLUSTERS:
-            sentences.append(f"{'Another ' * bool(sentences)}{len(members)} are {category}.")
-        elif len(members) > 1:
-            sentences.append(f"Clusters {format_list(members)} are {category}.")
+            sentences.append(f"{len(members)} of the clusters are {category}")
         elif members:
-            sentences.append(f"Cluster {members[0]} is {category}.")
-    if clusters["undetermined"]:
-        sentences[-1] = sentences[-1].removesuffix(".") + ": a reliable figure would take too many refits."
-    return " ".join(sentences)
+            subject = f"Clusters {format_list(members)} are" if members[1:] else f"Cluster {members[0]} is"
+            sentences.append(f"{subject} {category}")
+    return ". ".join(sentences) + (": a reliable figure would take too many refits." if members else ".")
 
 
 def _format_size_limits(summary: Summary) -> str:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
+from ..analysis.features import format_percentage
 from ..analysis.stability import MAX_STABILITY_K, STABLE_THRESHOLD, UNSTABLE_THRESHOLD
 from ..io.columns import is_id_name
 from . import formatting, tables
@@ -22,9 +23,8 @@ _MAX_LISTED_NAMES = 60
 _MAX_UNFOLDED_CLUSTERS = 60
 _UNFOLDED_CLUSTERS_OF_MANY = 12
 _MAX_FEW_CLUSTERS = 10  # their cards fit on one screen, and their heatmaps on a phone's
-_MAX_LIFT_ROWS = 3000
 _MAX_LIFT_TABLES = 100
-_MIN_LIFT_ROWS_PER_CLUSTER = 5
+_MAX_LIFT_ROWS = 30  # in each table
 
 # In a user's text, a bidirectional override would reverse the text that follows it on the page.
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -49,6 +49,7 @@ def write_page(
     environment.filters |= {
         "count": "{:,}".format,
         "number": tables.format_number,
+        "percentage": format_percentage,
         "share": tables.format_share,
         "top_category": tables.format_top_category,
         "stability_class": formatting.classify_stability,
@@ -92,8 +93,7 @@ def _build_lift_tables(summary: Summary, profile: "pd.DataFrame | None") -> dict
     if profile is None:
         return {"findings": None}
     label = summary["label"]
-    shown = profile[profile.cluster < _MAX_LIFT_TABLES]
-    shown = shown.groupby("cluster").head(max(_MIN_LIFT_ROWS_PER_CLUSTER, _MAX_LIFT_ROWS // summary["k"]))
+    shown = profile[profile.cluster < _MAX_LIFT_TABLES].groupby("cluster").head(_MAX_LIFT_ROWS)
     return {
         "findings": tables.build_lift_table(summary["findings"], label),
         "lifts": {

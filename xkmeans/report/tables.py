@@ -66,7 +66,8 @@ def format_share(share: float | None) -> str:
 def format_top_category(cluster: Summary) -> str:
     if "commonest" not in cluster:
         return ""
-    return f"{truncate_end(str(cluster['commonest']), _MAX_CELL_LENGTH)} ({cluster['commonest_share']:.0%})"
+    category = truncate_end(str(cluster["commonest"]), _MAX_CELL_LENGTH)
+    return f"{category} ({format_percentage(cluster['commonest_share'])})"
 
 
 def format_title(summary: Summary, cluster: int) -> str:
@@ -99,7 +100,9 @@ def build_cluster_table(summary: Summary, max_rows: int, show_label: bool, show_
     numeric_columns = range(1, len(columns))
     if "tags" in summary:
         columns["Tags that set it apart"] = [
-            ", ".join(f"{tag['tag']} ({tag['share']:.0%})" for tag in cluster["tags"][:_MAX_ROW_TAGS])
+            ", ".join(
+                f"{tag['tag']} ({format_percentage(tag['share'])})" for tag in cluster["tags"][:_MAX_ROW_TAGS]
+            )
             for cluster in clusters
         ]
     elif has_descriptions:
@@ -206,7 +209,8 @@ def _format_top_level(shares: dict[str, float]) -> str:
     if not shares:
         return ""
     level = max(shares, key=shares.__getitem__)
-    return f"{format_percentage(shares[level])} {truncate_end(level, _MAX_CELL_LENGTH)}"
+    verb = "are " * level[:1].isdigit()
+    return f"{format_percentage(shares[level])} {verb}{truncate_end(level, _MAX_CELL_LENGTH)}"
 
 
 def build_center_table(summary: Summary) -> TextTable | None:
