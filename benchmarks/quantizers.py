@@ -107,7 +107,7 @@ def load_linear_layers():
         layer.register_forward_pre_hook(lambda layer, arguments: inputs.update({layer: arguments[0][0]}))
     tokenizer = AutoTokenizer.from_pretrained(LANGUAGE_MODEL)
     with torch.no_grad():
-        network(**tokenizer(statistics.__doc__, truncation=True, return_tensors="pt"))
+        network(**tokenizer(statistics.__doc__, truncation=True, max_length=1024, return_tensors="pt"))
     for layer in layers:
         yield layer.weight.detach().T.contiguous().numpy(), inputs[layer].square().mean(dim=0).numpy()
 
