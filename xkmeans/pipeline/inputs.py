@@ -149,13 +149,10 @@ class TableInput(PipelineInput):
     def from_rows(cls, rows: object, model: Clustering) -> Self:
         """An array or a frame in the model's column order. Its labels can be written only as `.npy`."""
         from ..io.tables import Dataset
-        from ..io.tables.raw_table import RawTable, SourceFile
 
         data = as_matrix(rows).data
         matrix = data if is_sparse(data) else to_host(data)[0]
-        raw_table = RawTable({}, (SourceFile(None, range(matrix.shape[0]), ".npy"),), is_array=True)
-        dataset = Dataset(matrix, np.ones(matrix.shape[0], bool), raw_table)
-        return cls(dataset.filter_for_metric(model.metric), model.feature_names)
+        return cls(Dataset.from_matrix(matrix).filter_for_metric(model.metric), model.feature_names)
 
     def count_values(self, sample_size: int | None) -> int:
         # A sparse matrix's size is the number of its nonzeros.

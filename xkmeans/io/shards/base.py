@@ -64,7 +64,25 @@ class Shard(ABC):
 
 
 class Shards:
-    """The concatenated rows of several shards. `kmeans` and `predict` stream them."""
+    """The concatenated rows of several shards. `kmeans` and `predict` stream them.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The number of rows that have a vector, and their dimension.
+    dtype : dtype
+        The common type of the shards.
+    nbytes : int
+        The size of all the rows, once decoded.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from xkmeans import read_shards
+    >>> np.save("rows.npy", np.eye(2))
+    >>> read_shards("rows.npy").load_rows().tolist()
+    [[1.0, 0.0], [0.0, 1.0]]
+    """
 
     ndim = 2
 

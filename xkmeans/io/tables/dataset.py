@@ -40,7 +40,35 @@ class Sample:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
-    """What `kmeans` takes from a file. `matrix` has a row for each input row that is `usable`."""
+    """Rows that were read for `kmeans`: a matrix, and the link from its rows to the rows of the input.
+
+    Attributes
+    ----------
+    matrix : array (n, d)
+        The preprocessed rows, one for each input row that is `usable`.
+    usable : array of bool
+        For each input row, whether it has a value in some feature.
+    columns : list of str
+        The name of each feature.
+    left_out : dict
+        The reason for each column that is no feature.
+    filled : dict
+        The number of blanks that were filled in each feature.
+    categories : Series
+        The value of the `label` column in each row of the matrix.
+    weights : array (n,) or None
+        The values of the `weight` column.
+    notes : tuple of str
+        What the reader inferred, such as the rows that are not data.
+    preparation : preprocessor or None
+        The preprocessing, which a fitted model applies to new rows. None for an array.
+
+    Examples
+    --------
+    >>> from xkmeans import read_table
+    >>> read_table("examples/melons.csv", label="good")
+    Table(17 rows, 2 features: density, sugar)
+    """
 
     matrix: Array
     usable: np.ndarray
@@ -139,7 +167,25 @@ class Dataset:
         return [name or describe_location(index) for name, index in zip(names, indices, strict=True)]
 
     def centers(self, model: "Clustering") -> "pd.DataFrame":
-        """A model's centers in the original units."""
+        """Convert a model's centres to the original units.
+
+        Parameters
+        ----------
+        model : Clustering
+            A model that was fitted on this dataset, or on a sample of it.
+
+        Returns
+        -------
+        DataFrame
+            One row for each cluster. A level of a category is given as its share of the cluster.
+
+        Examples
+        --------
+        >>> from xkmeans import kmeans, read_table
+        >>> table = read_table({"age": [20, 22, 27, 60]})
+        >>> table.centers(kmeans(table, 2, random_state=0)).age.round().tolist()
+        [23.0, 60.0]
+        """
         import pandas as pd
 
         inverse_transform = getattr(model.preparation, "inverse_transform", to_host)
@@ -147,6 +193,26 @@ class Dataset:
         return frame.rename_axis(make_unique_name("cluster", self.columns))
 
     def sample(self, size: int, random_state: int | None = 0) -> Sample:
+        """Draw rows without replacement. A model that is fitted on them can label the whole dataset.
+
+        Parameters
+        ----------
+        size : int
+            The number of rows. A smaller dataset gives all of its rows.
+        random_state : int or None, default=0
+            The seed.
+
+        Returns
+        -------
+        Sample
+            The rows with their weights and preprocessing, which `kmeans` takes.
+
+        Examples
+        --------
+        >>> from xkmeans import read_table
+        >>> read_table("examples/melons.csv").sample(5).matrix.shape
+        (5, 2)
+        """
         if size < 1:
             raise ValueError(f"The sample size must be at least 1; got {size}.")
         rows = draw_row_indices(self.matrix.shape[0], size, random_state)
@@ -176,7 +242,24 @@ class Dataset:
         return [Path(output_directory, stem + file.suffix) for stem, file in zip(stems, files, strict=True)]
 
     def write_labels(self, model: "Clustering", path: PathLike | Sequence[PathLike]) -> None:
-        """Write a copy of each input, in its own format, with each row's cluster and distance added."""
+        """Write a copy of each input, in its own format, with each row's cluster and distance added.
+
+        Parameters
+        ----------
+        model : Clustering
+            The model that labels the rows. Its own preprocessing is applied.
+        path : path or list of paths
+            One for each input file, in the same format or as `.npy`. An input is never replaced.
+
+        Examples
+        --------
+        >>> from pathlib import Path
+        >>> from xkmeans import kmeans, read_table
+        >>> melons = read_table("examples/melons.csv")
+        >>> melons.write_labels(kmeans(melons, 2), "labels.csv")
+        >>> Path("labels.csv").read_text(encoding="utf-8").splitlines()[0]
+        'id,density,sugar,good,cluster,distance'
+        """
         dataset: Dataset = self
         if model.preparation is not None and model.preparation != self.preparation:
             dataset = model.preparation.read_rows(self)

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, compress, takewhile
 
@@ -172,7 +172,8 @@ def _read_names(head: _RowSample, row: int) -> list[str]:
     if not row or head.indices[row - 1] + 1 < head.indices[row] or head.is_filled[row - 1].sum() < 2:
         return names
     cells_above: list[str] = head.text[row - 1].tolist()
-    groups = accumulate(cells_above, lambda group, cell: cell or group)  # a merged cell spans its blanks
+    # A merged cell has its text in the first of its columns.
+    groups: Iterator[str] = accumulate(cells_above, lambda group, cell: cell or group)
     name_counts = Counter(names)
     completed_names = [
         f"{group} {name}" if name and name_counts[name] > 1 else name or cell_above

@@ -22,7 +22,7 @@ _MAX_UNCLUSTERED_COLUMNS = 200  # bounds the cost of describing the clusters of 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Table(Dataset):
-    """A dataset whose columns can also be read in their original units."""
+    """The `Dataset` that `read_table` returns. Its columns can also be read in their original units."""
 
     feature_columns: dict[str, NumericColumn | CategoricalColumn] = field(default_factory=dict)
     read_options: ReadOptions = field(default_factory=ReadOptions)
@@ -34,10 +34,25 @@ class Table(Dataset):
     def get_values(
         self, matrix_rows: np.ndarray | None = None, *, features_only: bool = False
     ) -> "pd.DataFrame":
-        """The columns that can describe a cluster, in original units, for `matrix_rows` or for all rows.
+        """Return the columns that can describe a cluster, in original units.
 
-        The features come first, then the other measurements and the text columns with few levels.
-        Numbers are float64, categories have the `category` dtype, and missing values are NaN.
+        Parameters
+        ----------
+        matrix_rows : array of int, default=None
+            The rows of `matrix` to return. None returns all of them.
+        features_only : bool, default=False
+            Omit the other measurements, and the text columns with few levels.
+
+        Returns
+        -------
+        DataFrame
+            The features come first. Numbers are float64, levels are categorical, and blanks are NaN.
+
+        Examples
+        --------
+        >>> from xkmeans import read_table
+        >>> read_table({"age": [20, 22, 60], "spend": [5, 9, 4]}, columns="age").get_values().spend.tolist()
+        [5.0, 9.0, 4.0]
         """
         import pandas as pd
 

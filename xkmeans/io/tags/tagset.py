@@ -79,7 +79,7 @@ class TagPreprocessor:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TagSet(Dataset):
-    """Items as a sparse matrix with a column for each tag."""
+    """The `Dataset` that `read_tags` returns: its `matrix` is sparse, with a column for each tag."""
 
     idf: bool = True
     rare_tag_count: int = 0  # the tags that `min_items` dropped
