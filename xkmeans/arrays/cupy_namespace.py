@@ -8,7 +8,7 @@ import cupy
 from .context import Array
 
 
-@cupy.fuse
+@cupy.fuse()
 def vecdot(first: Array, second: Array) -> Array:
     """array-api-compat's is a batch of matrix products, one for each number of the result."""
     return cupy.sum(first * second, axis=-1)

@@ -22,7 +22,7 @@ def fuse_elementwise(function: Callable[..., Array]) -> Callable[..., Array]:
         key = tuple(constants.items())
         if key not in kernels:
             traced = partial(function, context, **constants)
-            kernels[key] = import_module("cupy").fuse(traced, kernel_name=function.__name__.lstrip("_"))
+            kernels[key] = import_module("cupy").fuse(kernel_name=function.__name__.lstrip("_"))(traced)
         return kernels[key](*arguments)
 
     return call_function

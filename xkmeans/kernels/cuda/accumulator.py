@@ -134,15 +134,16 @@ class FixedPointAccumulator:
         tile_count = cdiv(block.shape[2], block_d) + 1
         max_range_count = cdiv(2 * MAX_WARPS, tile_count)
         range_count = min(cdiv(self.summed_labels.size, MIN_ENTRIES_PER_RANGE.value), max_range_count)
+        range_bits = range_count.bit_length() - 1
         launch_kernel(
             add_rows_kernel,
-            range_count * tile_count,
+            tile_count << range_bits,
             get_points(block),
             Points.from_array(block.squared_norms[..., None]),
             self.weights,
             entries,
             self.buckets.table,
-            range_count,
+            range_bits,
             self.accumulators,
             self.format,
             num_warps=1,

@@ -19,33 +19,29 @@ def find_best_two(
     row_operand: tl.tuple,
     centers: PackedCenters,
     batch_index: tl.tensor,
-    members_ptr: tl.tensor,
     start: tl.tensor,
     stop: tl.tensor,
+    MASKS_END: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> tl.tuple:
-    """Each row's best two of the scores ‖ĉ‖² − 2x̂·ĉ, and the position of the best.
+    """Each row's best two of the scores ‖ĉ‖² − 2x̂·ĉ from center `start` to `stop`, and the best's index.
 
-    The positions from `start` to `stop` are those of whole panels of centers, or else of a list of `members`.
+    Whole panels are read. With `MASKS_END`, the centers from `stop` on are left out.
     """
-    points_ptr = centers.points + batch_index * centers.padded_k * WIDTH
-    norms_ptr = centers.norms + batch_index * centers.padded_k
     lanes = tl.arange(0, BLOCK_K)
+    lane_ptrs = centers.points + (batch_index * centers.padded_k + lanes) * WIDTH
+    norm_ptrs = centers.norms + batch_index * centers.padded_k + lanes
     lane_best = tl.full((BLOCK_N, BLOCK_K), UNBOUNDED_SCORE, tl.float32)
     best = tl.full((BLOCK_N,), UNBOUNDED_SCORE, tl.float32)
     second_best = best
     best_panel_start = tl.full((BLOCK_N,), 0, tl.int32)
     for panel_start in range(start, stop, BLOCK_K):
-        if members_ptr is None:
-            lane_ptrs = points_ptr + lanes * WIDTH  # which the compiler keeps out of the loop
-            center_operand = load_operand(lane_ptrs, tl.cast(panel_start, tl.int64), WIDTH, IS_RIGHT=True)
-            center_norms = tl.load(norms_ptr + lanes + panel_start)
-        else:
-            members = tl.load(members_ptr + tl.minimum(panel_start + lanes, stop - 1)).to(tl.int64)
-            center_operand = load_operand(points_ptr, members, WIDTH, IS_RIGHT=True)
-            center_norms = tl.where(panel_start + lanes < stop, tl.load(norms_ptr + members), UNBOUNDED_SCORE)
+        center_operand = load_operand(lane_ptrs, tl.cast(panel_start, tl.int64), WIDTH, IS_RIGHT=True)
+        center_norms = tl.load(norm_ptrs + panel_start)
+        if MASKS_END:
+            center_norms = tl.where(lanes < stop - panel_start, center_norms, UNBOUNDED_SCORE)
         products = multiply_operands(row_operand, center_operand, WIDTH)
         factors = tl.full(products.shape, -2, tl.float32)
         scores = tl.fma(products, factors, tl.broadcast_to(center_norms[None, :], products.shape))
@@ -55,9 +51,14 @@ def find_best_two(
         best_panel_start = tl.where(panel_best < best, panel_start, best_panel_start)
         best = tl.minimum(best, panel_best)
 
-    best_lane = tl.min(tl.where(lane_best == best[:, None], lanes[None, :], BLOCK_K), 1)
-    other_lanes = tl.where(lanes[None, :] == best_lane[:, None], UNBOUNDED_SCORE, lane_best)
-    second_best = tl.minimum(second_best, tl.min(other_lanes, 1))
+    # A lane's key is its excess over the best score, rounded down, with the lane in the low bits. Subtracting
+    # the least key and 1 wraps that key around, which leaves the second least.
+    keys = (lane_best - best[:, None]).to(tl.int32, bitcast=True) & -BLOCK_K | lanes[None, :]
+    best_key = tl.min(keys, 1)
+    gaps = tl.min((keys - (best_key + 1)[:, None]).to(tl.uint32, bitcast=True), 1)
+    second_key = gaps.to(tl.int32, bitcast=True) + best_key + 1
+    second_best = tl.minimum(second_best, best + (second_key & -BLOCK_K).to(tl.float32, bitcast=True))
+    best_lane = best_key & (BLOCK_K - 1)
     # With equal best scores, panel and lane may be those of different centers, and meet in the padding.
     return best, second_best, tl.where(second_best == best, start, best_panel_start + best_lane)
 
@@ -89,7 +90,7 @@ def assign_labels_kernel(
     row_operand = load_operand(packed.points, packed_rows, WIDTH, IS_RIGHT=False)
     stop = centers.padded_k.to(tl.int32)
     best, second_best, labels = find_best_two(
-        row_operand, centers, batch_index, None, 0, stop, WIDTH, BLOCK_N, BLOCK_K
+        row_operand, centers, batch_index, 0, stop, False, WIDTH, BLOCK_N, BLOCK_K
     )
 
     row_norms = tl.load(packed.norms + packed_rows)

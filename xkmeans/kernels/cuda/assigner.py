@@ -160,7 +160,7 @@ class CudaAssigner:
         )
         launch_kernel(
             rescore_kernel,
-            min(tile_count * TILE_ROWS // _ROWS_PER_RESCORE, MAX_WARPS // 4),
+            min(tile_count, MAX_WARPS // 4),
             get_points(self.block),
             Points.from_array(prepared_centers),
             self.rows,

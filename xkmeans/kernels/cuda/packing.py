@@ -104,10 +104,11 @@ def pack_centers(
     normalization: Normalization,
     output: PackedCenters,
     history: CenterHistory | None = None,
+    order: Array = None,
 ) -> None:
     batch_size, padded_k, width = output.points.shape
     _, block_d = select_row_tile(prepared_centers.shape[2])
     block_k = _CENTER_VALUES_PER_PROGRAM // block_d
-    arguments = (Points.from_array(prepared_centers), normalization, output, history)
+    arguments = (Points.from_array(prepared_centers), normalization, output, history, order)
     sizes = {"WIDTH": width, "BLOCK_K": block_k, "BLOCK_D": block_d}
     launch_kernel(pack_centers_kernel, batch_size * padded_k // block_k, *arguments, num_warps=1, **sizes)

@@ -90,19 +90,21 @@ def pack_centers_kernel(
     normalization: Normalization,
     packed: PackedCenters,
     history: CenterHistory,
+    order_ptr: tl.tensor,
     WIDTH: tl.constexpr,
     BLOCK_K: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    """Pack the centers. With a `history`, measure their drift and keep them as the previous ones."""
+    """Pack the centers, in `order` if given. With a `history`, measure their drift and keep them in it."""
     batch_index, start = locate_tile(tl.program_id(0), packed.padded_k, BLOCK_K)
     indices = start + tl.arange(0, BLOCK_K)
     mask = indices < packed.k
     outputs = batch_index * packed.padded_k + indices
     output_ptrs = packed.points + outputs * WIDTH
     output_mask = indices < packed.padded_k  # the padding must be finite too
+    sources = indices if order_ptr is None else tl.load(order_ptr + indices, mask=mask, other=0)
     norms, _ = _pack_points(
-        centers, batch_index, indices, mask, normalization, output_ptrs, output_mask, WIDTH, BLOCK_D
+        centers, batch_index, sources, mask, normalization, output_ptrs, output_mask, WIDTH, BLOCK_D
     )
     tl.store(packed.norms + outputs, tl.where(mask, norms, UNBOUNDED_SCORE))
     if history is not None:

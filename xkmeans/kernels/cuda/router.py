@@ -14,6 +14,7 @@ from .tiles import MAX_WARPS, select_row_tile
 
 _PAIR_BYTES = 24  # a pair's probe, sorted entry, two scores and best member
 _MEMBERS_PER_PRODUCT = 32  # about a group
+_MIN_ROWS_PER_SELECTION = 8  # amortize the set-up of a program
 _ROWS_PER_MERGE = 32
 _MEMBERS_PER_RESCORE = 8
 
@@ -34,21 +35,21 @@ class CudaRouter:
         self.probe_count = probe_count
         self.centers = Points.from_array(xp.ascontiguousarray(centers))
         self.means = Points.from_array(xp.ascontiguousarray(groups.means))
-        self.packed_centers = allocate_packed_centers(xp, centers.shape)
         self.packed_means = allocate_packed_centers(xp, groups.means.shape)
-        pack_centers(self.centers.data, normalization, self.packed_centers)
         pack_centers(self.means.data, normalization, self.packed_means)
+        _, k, d = centers.shape
         buckets = Buckets(xp, 1, self.means.n)
-        members = buckets.sort_rows(
-            xp.ascontiguousarray(groups.labels), xp.empty(self.centers.n, dtype=xp.int32)
-        )
+        members = buckets.sort_rows(xp.ascontiguousarray(groups.labels), xp.empty(k, dtype=xp.int32))
+        # The last group's panel may extend beyond k.
+        self.packed_centers = allocate_packed_centers(xp, (1, k + _MEMBERS_PER_PRODUCT, d))._replace(k=k)
+        pack_centers(self.centers.data, normalization, self.packed_centers, order=members)
         self.groups = Groups(members, buckets.table.ends, self.means.n)
         self.pair_buckets = Buckets(xp, 1, self.means.n)
         self.labels = xp.empty((1, block.shape[1]), dtype=xp.int32)
-        self.tiling = select_tiling(block.shape[2])
+        self.tiling = select_tiling(d)
         self._rescoring_options = {
             "WIDTH": self.tiling.width,
-            "BLOCK_D": select_row_tile(block.shape[2])[1],
+            "BLOCK_D": select_row_tile(d)[1],
             "num_warps": 1,
         }
 
@@ -87,4 +88,9 @@ class CudaRouter:
 
         arguments = (get_points(self.block), self.means, rows, scores, padded_k, pairs)
         options = self._rescoring_options | {"BLOCK_G": next_power_of_2(padded_k)}
-        launch_kernel(select_probes_kernel, min(rows.row_count, MAX_WARPS), *arguments, **options)
+        launch_kernel(
+            select_probes_kernel,
+            min(cdiv(rows.row_count, _MIN_ROWS_PER_SELECTION), MAX_WARPS),
+            *arguments,
+            **options,
+        )

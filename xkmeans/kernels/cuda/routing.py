@@ -119,7 +119,7 @@ def score_pairs_kernel(
     BLOCK_N: tl.constexpr,
     BLOCK_K: tl.constexpr,
 ) -> None:
-    """For a tile of the sorted pairs, the best two scores of each row within its probe."""
+    """For a tile of the sorted pairs, each row's best two scores in its probe. `centers` are sorted too."""
     positions = tl.program_id(0) * BLOCK_N + tl.arange(0, BLOCK_N)
     pair_count = packed.row_count * pairs.probe_count
     probes, indices, _ = unpack_entries(tl.load(entries_ptr + tl.minimum(positions, pair_count - 1)))
@@ -129,7 +129,7 @@ def score_pairs_kernel(
     while group < NO_INDEX:
         start, stop = _get_member_range(groups.ends, group, group >= 0)
         best, second_best, best_members = find_best_two(
-            row_operand, centers, 0, groups.members, start, stop, WIDTH, BLOCK_N, BLOCK_K
+            row_operand, centers, 0, start, stop, True, WIDTH, BLOCK_N, BLOCK_K
         )
         mask = (probes == group) & (positions < pair_count)
         tl.store(pairs.best_scores + indices, best, mask=mask)

@@ -115,20 +115,21 @@ def add_rows_kernel(
     weights: Points,
     entries_ptr: tl.tensor,
     buckets: BucketTable,
-    range_count: tl.tensor,
+    range_bits: tl.tensor,
     accumulators_ptr: tl.tensor,
     number_format: FixedPointFormat,
     LIMBS_PER_PASS: tl.constexpr,
     BLOCK_N: tl.constexpr,
     BLOCK_D: tl.constexpr,
 ) -> None:
-    """Add one range of the entries, for one tile of columns. The last tile stands for the two scalars."""
+    """Add one of 2^`range_bits` ranges of the entries, for a tile of columns or, last, for the scalars."""
     k = buckets.k.to(tl.int32)
-    tile_count = (data.d.to(tl.int32) + (BLOCK_D - 1)) // BLOCK_D + 1
-    column_tile = tl.program_id(0) % tile_count
+    column_tile = tl.program_id(0) >> range_bits.to(tl.int32)
     total_count = tl.load(buckets.ends + buckets.bucket_count - 1)  # known only on the device
-    range_size = tl.maximum(total_count // range_count + 1, MIN_ENTRIES_PER_RANGE)
-    start = tl.program_id(0) // tile_count * range_size
+    range_size = tl.maximum((total_count >> range_bits) + 1, MIN_ENTRIES_PER_RANGE)
+    start = (tl.program_id(0) - (column_tile << range_bits.to(tl.int32))) * range_size
+    if start >= total_count:
+        return
     stop = tl.minimum(start + range_size, total_count)
     while start < stop:
         segment_ptr = entries_ptr + start
@@ -136,7 +137,7 @@ def add_rows_kernel(
         count = (tl.minimum(tl.load(buckets.ends + bucket), stop) - start).to(tl.int32)
         batch_index = bucket // (buckets.copy_count.to(tl.int32) * k)
         cluster_ptr = accumulators_ptr + (batch_index * k + bucket % k) * number_format.cluster_stride
-        if column_tile < tile_count - 1:
+        if column_tile * BLOCK_D < data.d:
             columns = column_tile * BLOCK_D + tl.arange(0, BLOCK_D)
             _add_segment(
                 data,

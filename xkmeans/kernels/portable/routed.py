@@ -119,9 +119,10 @@ class RoutedAssigner:
             points = take_rows(context, columns.mT, tile_rows)
             tile_scores = take_rows(context, factors, members) @ points.mT
             tile_margins = take_rows(context, margins[:, 0, :], tile_rows)[:, None, :]
+            best_scores = xp.min(tile_scores, axis=1)  # first, since the selection may overwrite the scores
             labels = block.select_certain_labels(tile_scores, tile_margins)
             tile_slots = xp.where(labels < 0, -1, labels + members[:, :1])
-            results.append((xp.where(is_pair, pairs, pair_count), xp.min(tile_scores, axis=1), tile_slots))
+            results.append((xp.where(is_pair, pairs, pair_count), best_scores, tile_slots))
         pairs, scores, slots = (xp.reshape(xp.concat(arrays), (-1,)) for arrays in zip(*results, strict=True))
 
         inverse_order = xp.argsort(pairs, stable=False)[:pair_count]
