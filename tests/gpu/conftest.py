@@ -48,7 +48,6 @@ def launches(cuda, monkeypatch):
 def bounds_at_any_size(cuda, monkeypatch):
     """Use bounds from the second pass on, even on the few rows that the interpreter has time for."""
     assigner = import_module("xkmeans.kernels.cuda.assigner")
-    for name in ("MIN_BOUNDED_WORK", "MIN_BOUNDED_PANELS", "MIN_BOUNDED_ROWS_PER_CLUSTER"):
+    for name in ("MIN_BOUNDED_K", "MIN_BOUNDED_ROWS_PER_CLUSTER"):
         monkeypatch.setattr(assigner, name, 0)
-    for name in ("_FULL_SCANS", "_FULL_SCANS_AT_LARGE_K"):
-        monkeypatch.setattr(assigner, name, 1)
+    monkeypatch.setattr(assigner, "FULL_SCANS", 1)

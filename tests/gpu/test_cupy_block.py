@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from xkmeans.arrays import HOST, get_array_context
+from xkmeans.arrays import HOST, get_array_context, to_host
+from xkmeans.arrays.nested import move_nested
+from xkmeans.kernels.center_groups import CenterGroups
 from xkmeans.kernels.portable import cupy_block
 from xkmeans.kernels.portable.cupy_block import CupyBlock
 
@@ -36,6 +38,18 @@ def test_results_equal_the_reference(
 def test_ties_and_overflowing_scores_are_resolved(array_context):
     comparison = BlockComparison(CupyBlock, array_context, np.arange(12.0).reshape(-1, 1))
     comparison.check_iterations(np.array([1e100, 4, 2, 2, -1e100, 9]).reshape(1, -1, 1))
+
+
+def test_routed_labels_equal_the_reference(array_context):
+    X = make_blobs(900, 12, 9, spread=1)
+    centers = X[None, :200] + 0.1
+    comparison = BlockComparison(CupyBlock, array_context, X)
+    means = centers[:, :12]
+    groups = CenterGroups(means, comparison.expected.make_similar_block(centers).find_nearest(means, False))
+    actual = comparison.actual.find_nearest_routed(*move_nested((centers, groups), array_context), 3)
+    np.testing.assert_array_equal(
+        to_host(actual), comparison.expected.find_nearest_routed(centers, groups, 3)
+    )
 
 
 def test_tf32_widens_the_error_margin(monkeypatch):

@@ -49,6 +49,7 @@ def limit_gpu_memory(cupy, size):
 
 @pytest.mark.parametrize("dtype", [np.float16, np.float32])
 @pytest.mark.parametrize(("d", "k"), [(3, 500), (64, 64), (96, 1200), (128, 5000), (768, 600)])
+@pytest.mark.usefixtures("bounds_at_any_size")
 def test_many_tiles_at_once_agree_with_the_cpu_and_repeat_to_the_bit(cupy, kernels, d, k, dtype):
     X = make_blobs(40_001, d, 200, spread=1, dtype=dtype)
     options = {"init": X[:k], "max_iter": 10, "tol": 0}

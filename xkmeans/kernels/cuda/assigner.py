@@ -18,15 +18,9 @@ from .packing import TILE_ROWS, allocate_packed_centers, get_points, pack_center
 from .rescore import rescore_kernel
 from .tiles import MAX_WARPS, select_row_tile
 
-# Below this k × width, a full scan takes no longer than the extra read of the rows that bounds need.
-MIN_BOUNDED_WORK = 512 * 128
-MIN_BOUNDED_PANELS = 4  # a tile scores at least one panel
+MIN_BOUNDED_K = 2048  # at half of it, a bounded pass executes as many instructions as a full scan
 MIN_BOUNDED_ROWS_PER_CLUSTER = 32  # with fewer, a tile spans too many clusters to prune
-# The first updates move the centers too far for bounds. Each further full scan makes the tiles more uniform,
-# which is worth a scan only while that is cheap.
-_FULL_SCANS = 3
-_FULL_SCANS_AT_LARGE_K = 2
-_LARGE_K = 2048
+FULL_SCANS = 2  # the first updates move the centers too far for bounds
 
 ROW_STATE_BYTES = 13  # per row: a `RowState`, and an entry of `RowLists`
 _MARGINS_PER_STEP = 1024
@@ -51,8 +45,7 @@ class CudaAssigner:
         self.centers = allocate_packed_centers(xp, shape)
         self.tile_count = batch_size * cdiv(rows.row_count, TILE_ROWS)
         self.uses_bounds = (
-            k * self.tiling.width >= MIN_BOUNDED_WORK
-            and k >= MIN_BOUNDED_PANELS * self.tiling.panel_size
+            k >= MIN_BOUNDED_K
             and rows.row_count >= MIN_BOUNDED_ROWS_PER_CLUSTER * k
             and self.tile_count * (self.centers.padded_k + 4) <= bounds_budget_bytes
         )
@@ -90,16 +83,11 @@ class CudaAssigner:
 
     def find_nearest(self, prepared_centers: Array, is_iterating: bool) -> Array:
         """Exact labels (B, row_count), valid until the next call."""
-        k = self.centers.k
-        if (
-            is_iterating
-            and not self.is_steady
-            and self.scan_count >= (_FULL_SCANS_AT_LARGE_K if k >= _LARGE_K else _FULL_SCANS)
-        ):
+        if is_iterating and not self.is_steady and self.scan_count >= FULL_SCANS:
             self._start_bounds()
         self.counters.fill(0)
         pack_centers(prepared_centers, self.rows.normalization, self.centers, self.history)
-        self.history = self.history._replace(previous_k=k)
+        self.history = self.history._replace(previous_k=self.centers.k)
         if self.bounds.margins is None:
             arguments = (self.rows, self.centers, self.history.has_moved, self.state, self.lists)
             launch_kernel(assign_labels_kernel, self.tile_count, *arguments, **self.tiling.launch_options)

@@ -14,10 +14,10 @@ from ..center_groups import CenterGroups
 from ..replay import ReplayedStep
 from .dense import CudaBlock
 
-# (n, d, k). On a GPU: more tiles than it runs at once, so that races can show, and enough centers for bounds.
+# (n, d, k). On a GPU: more tiles than it runs at once, so that races can show.
 _DEVICE_SHAPE = (40_000, 128, 520)
 _INTERPRETER_SHAPE = (150, 16, 70)
-_DIRECT_PASSES = 5  # full scans, then a pass that sets the bounds, and one that uses them
+_DIRECT_PASSES = 4  # full scans, then a pass that sets the bounds, and one that uses them
 _REPLAYED_PASSES = 4
 _CACHE_BUDGET_BYTES = 2**26
 _ROWS_PER_CHECK = 2**13
@@ -50,6 +50,8 @@ def run_self_test(context: ArrayContext) -> str | None:
     for _ in range(2 if context is HOST else _DIRECT_PASSES):
         state = step(state)
         _check_state(block, state)
+        if block.assigner is not None:
+            block.assigner.uses_bounds = True  # although there are too few centers to gain from them
     _check_routing(block, state)
     if context is HOST:
         return "the interpreter has none"
