@@ -76,6 +76,13 @@ def prepare_xkmeans_default(X, k, **options):
     return lambda seed: KMeans(k, random_state=seed, backend="numpy", **options).fit(X).cluster_centers_
 
 
+def prepare_xkmeans_loop(X, k):
+    """A default fit of each problem of a batch."""
+    from xkmeans import kmeans
+
+    return lambda seed: np.stack([kmeans(rows, k, random_state=seed).centers for rows in X])
+
+
 def prepare_sklearn_default(X, k, **options):
     from sklearn.cluster import KMeans
 

@@ -14,6 +14,16 @@ from .workloads import DATA_DIRECTORY, MixtureSpec, load_workload
 
 MAX_REPEATS = 3
 TOP_COUNT = 10
+# (n, d, groups, noise, k)
+SEED_CASES = [
+    (900, 3, 12, 0, 6),
+    (6000, 96, 5, 10, 8),
+    (3000, 4, 7, 1, 10),
+    (48_000, 3, 5, 1, 12),
+    (4000, 2, 40, 0, 16),
+    (5000, 8, 20, 1, 25),
+    (6400, 3, 100, 0, 64),
+]
 # It runs in its own interpreter, since it pins versions of NumPy and OR-Tools.
 CONSTRAINED_SCRIPT = """
 import sys, time
@@ -166,7 +176,29 @@ def run_top(arguments):
         print(f"  {'faiss flat index':22}{peer_seconds:8.3f} s {peer_seconds / seconds:7.2f}x  {agreement}")
 
 
-SECTIONS = {"constrained": run_constrained, "emeans": run_emeans, "overhead": run_overhead, "top": run_top}
+def run_seeds(arguments):
+    """The inertias of ten seeds on far-apart groups of uneven size. With no noise, the rows repeat."""
+    from xkmeans import kmeans
+
+    for n, d, group_count, noise, k in SEED_CASES:
+        rng = np.random.default_rng(k)
+        groups = rng.choice(group_count, n, p=rng.dirichlet(np.full(group_count, 2)))
+        X = 30 * rng.normal(size=(group_count, d))[groups] + noise * rng.normal(size=(n, d))
+        inertias = [kmeans(X, k, size_max=n // k, random_state=seed).inertia for seed in range(10)]
+        print(
+            f"{n:,} × {d}, {group_count} groups, noise {noise}, k={k}: "
+            f"the worst seed is {max(inertias) / min(inertias) - 1:.1%} above the best",
+            flush=True,
+        )
+
+
+SECTIONS = {
+    "constrained": run_constrained,
+    "emeans": run_emeans,
+    "overhead": run_overhead,
+    "top": run_top,
+    "seeds": run_seeds,
+}
 
 
 def main():

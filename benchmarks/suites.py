@@ -183,6 +183,12 @@ def generate_tiny_cases():
             yield Case(name, k, TEN_STARTS, max_repeats=10, best_known_objective=objective)
 
 
+def generate_batch_cases():
+    implementations = {"xkmeans": impl.prepare_xkmeans_default, "a loop of fits": impl.prepare_xkmeans_loop}
+    for name, k in [("codebooks", 64), ("small-problems", 8), ("large-problems", 64)]:
+        yield Case(name, k, implementations)
+
+
 def generate_tag_cases():
     prepare_cosine = partial(impl.prepare_xkmeans_default, metric="cosine")
     implementations = {
@@ -214,6 +220,7 @@ SUITES = {
     "large-k": generate_large_k_cases,
     "point-sets": generate_point_set_cases,
     "tiny": generate_tiny_cases,
+    "batches": generate_batch_cases,
     "tags": generate_tag_cases,
     "untuned": generate_untuned_cases,
 }

@@ -94,6 +94,9 @@ GENERATORS = {
     "unbalanced": lambda: make_mixture(8000, 4, 25, 12, np.float64, size_skew=2),
     "large-unbalanced": lambda: make_mixture(300_000, 16, 60, 8, np.float32, size_skew=2.5),
     "many": lambda: make_mixture(200_000, 32, 3000, 1, np.float32),
+    "codebooks": lambda: make_mixture(48 * 4000, 8, 40, 1.5, np.float32).reshape(48, 4000, 8),
+    "small-problems": lambda: make_mixture(100 * 200, 4, 8, 2, np.float32).reshape(100, 200, 4),
+    "large-problems": lambda: make_mixture(4 * 40_000, 8, 40, 1.5, np.float32).reshape(4, 40_000, 8),
     "batch": lambda: make_mixture(256 * 4096, 16, 64, 1, np.float32).reshape(256, 4096, 16),
 }
 

@@ -119,7 +119,7 @@ def test_a_fit_ends_when_routing_misses_the_centers_that_lie_on_rows(
         return groups._replace(labels=(groups.labels + 1) % 4)
 
     regroup_centers = routing.regroup_centers
-    monkeypatch.setattr(tuning, "get_group_count", lambda k, d: 4)
+    monkeypatch.setattr(tuning, "get_group_count", lambda k: 4)
     monkeypatch.setattr(routing, "regroup_centers", misplace_centers)
     monkeypatch.setattr(strategy, "run_minibatch", skip_minibatches)
     with (

@@ -123,7 +123,7 @@ def test_a_bounded_pass_reads_nothing(launches):
 
 @pytest.mark.usefixtures("_count_reads")
 def test_a_routed_minibatch_step_reads_nothing(monkeypatch):
-    monkeypatch.setattr(tuning, "get_group_count", lambda k, d: 3)
+    monkeypatch.setattr(tuning, "get_group_count", lambda k: 3)
     rng = np.random.default_rng(0)
     X = make_blobs(60, 4, 3, dtype=np.float32)
     source = INTERPRETER.make_source(X)

@@ -30,7 +30,7 @@ def fit_masked_rows(
 
     # The other rows get a weight of 0. A problem with no weight is fitted to its first row alone.
     weights = is_selected * (1.0 if job.weights is None else job.weights)
-    has_weight = weights.any(axis=1, keepdims=True)
+    has_weight = weights.max(axis=1, keepdims=True) > 0
     weights[~has_weight[:, 0], 0] = 1
     job = replace(job, matrix=_replace_other_rows(job.matrix, is_selected), weights=weights)
     model = _run_fit(replace(request, job=job, empty_cluster_warning=None))
@@ -123,9 +123,8 @@ def _prepare_problem(
     rows = data[indices] if is_sparse(data) else context.xp.take(data[item, ...], indices, axis=0)
     weights = None if job.weights is None else job.weights[item, is_selected]
     # With only one upper limit, a problem of fewer than k rows gives each row a cluster.
-    may_have_few_rows = not np.any(convert_limit(keywords["size_min"])) and not np.ndim(
-        convert_limit(keywords["size_max"])
-    )
+    size_min, size_max = (convert_limit(keywords[name]) for name in ("size_min", "size_max"))
+    may_have_few_rows = not size_min and not isinstance(size_max, list)
     k = min(job.k, rows.shape[0]) if may_have_few_rows else job.k
     init = request.options.init
     if not (isinstance(init, str) or callable(init)):

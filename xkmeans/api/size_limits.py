@@ -1,4 +1,4 @@
-"""Size limits: checking them before any work is done, and recognizing the rows that they were kept on."""
+"""Size limits: checking them before any work is done, and recognizing the rows of such a fit."""
 
 from collections.abc import Callable
 from functools import partial

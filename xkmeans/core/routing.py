@@ -32,9 +32,9 @@ class RoutedRule(AssignmentRule):
 def group_centers(source: DataSource, centers: Array, rng: np.random.Generator) -> CenterGroups:
     """Cluster the `centers` (1, k, d) by k-means."""
     context = source.context
-    _, k, d = centers.shape
+    k = centers.shape[1]
     indices = context.asarray(
-        rng.choice(k, (1, tuning.get_group_count(k, d)), replace=False), context.index_dtype
+        rng.choice(k, (1, tuning.get_group_count(k)), replace=False), context.index_dtype
     )
     means = source.metric.prepare_points(context, take_rows(context, centers, indices))
     return regroup_centers(source, centers, means, tuning.GROUPING_ITERATIONS)

@@ -1,4 +1,4 @@
-"""K-means with strict limits on the number of rows in each cluster: two assignment rules, and a start.
+"""K-means with strict limits on the number of rows in each cluster: the assignment rules and the start.
 
 Under `PriceRule` the sizes are only near their limits. Its iterations are much faster than those under
 `FlowRule`, which meets the limits, but may not converge where groups of rows lie far apart.
@@ -139,7 +139,8 @@ def run_within_limits(source: DataSource, run: Run) -> LloydResult:
     max_iter = config.max_iter - iteration_count
     result = _iterate_rule(source, centers, flow_rule, max_iter, _FLOW_TOL_FACTOR * tol, run.callbacks)
     # The labels are the cheapest for the centers of the last assignment, so the last update is discarded.
-    centers, labels = flow_rule.assignment[:2]
+    centers = flow_rule.assignment.centers
+    labels: Array = flow_rule.assignment.labels
     sizes = np.stack([np.bincount(item_labels, minlength=config.k) for item_labels in labels])
     weights = source.context.asarray(sizes, source.context.accumulator_dtype)
     n_iter = np.maximum(iteration_count + result.n_iter - 1, 1)

@@ -35,7 +35,7 @@ class FitConfig:
     k: int
     # "auto", "k-means++", "random", or a function from the index of a run to its centers (B, k, d).
     init: str | Callable[[int], Array]
-    start: Array | None  # at most k centers (1, m, d) to grow and improve
+    start: Array | None  # at most k centers (b, m, d) to grow and improve
     searches: bool  # with merge-split moves; otherwise plain Lloyd follows the seeding
     n_init: int
     max_iter: int
@@ -44,7 +44,9 @@ class FitConfig:
     checkpoint: Checkpoint | None = None
     compute_labels: bool = True
     limits: SizeLimits | None = None
-    has_callback: bool = False  # the user observes the steps, so there must be some
+    has_callback: bool = (
+        False  # a callback expects iterations, so the exact solver for one column is not used
+    )
 
 
 class Run:

@@ -14,16 +14,16 @@ import numpy as np
 MIN_SAMPLE_ROWS = 2**14
 MAX_POPULATION_WORK = 2**28  # n × k × d; above it, the population's many exact iterations dominate the time
 POPULATION_ROWS_PER_CLUSTER = 32  # enough to estimate a cluster's principal axis
-SEEDING_ROWS_PER_CLUSTER = 128  # more, because no merge-split move corrects the seeds of plain Lloyd
-# An update that lowers the objective by less than this many times `tol` is the last; the rest add as much.
+SEEDING_ROWS_PER_CLUSTER = 128  # for plain Lloyd, where no merge-split move corrects the seeds
+# Stop when an update lowers the inertia by less than this factor × `tol` × inertia.
 MIN_IMPROVEMENT_PER_TOL = 4
-MIN_STREAMED_IMPROVEMENT_PER_TOL = 10  # beyond one sample, an iteration rereads the rows, and has no bounds
+MIN_STREAMED_IMPROVEMENT_PER_TOL = 10  # larger, since each iteration of a stream reads all rows again
 
 # Seeding.
 
-GAIN_TIE_TOLERANCE = 1e-9  # equal gains of two candidate rows differ by each backend's rounding
+GAIN_TIE_TOLERANCE = 1e-9  # relative; gains this close are equal, so rounding cannot decide between them
 MAX_GREEDY_BATCH_WORK = 2**32  # b × n × k × d; above it, the trials of greedy seeding dominate the time
-MINIBATCH_SEEDING_TRIALS = 2  # for init='k-means++' and `start`; merge-split moves do the work of more
+MINIBATCH_SEEDING_TRIALS = 2  # for init='k-means++' and `start`; merge-split moves correct the seeds
 MIN_SEEDING_ROWS = 2**12
 MINIBATCH_SEEDING_ROWS_PER_CLUSTER = 4
 
@@ -40,27 +40,28 @@ def get_rough_seed_counts(k: int) -> list[int]:
 
 LIMITED_MINIBATCHES = 24  # under size limits, where the prices make each step slow
 MAX_MINIBATCHES = 128  # at least two epochs, since a mini-batch grows with n
-SCATTER_DECAY = 0.6  # averages the noise of a principal axis; with more, it lags behind the moves
-MIN_SPARSE_AXIS_STEPS = 96  # so many steps find the axes even if only those with moves estimate them
-LAST_MOVE_FRACTION = 0.9  # of the steps; the rest let the last moves converge
+SCATTER_DECAY = 0.6  # per step; a larger value reduces the noise of a principal axis, but makes it lag
+MIN_SPARSE_AXIS_STEPS = 96  # with this many steps, only those that make moves estimate the principal axes
+LAST_MOVE_FRACTION = 0.9  # the fraction of the steps that may make moves; the others let the centers converge
 SPLIT_GAIN_FACTOR = 1.5  # the neighbors of a new center adapt too, which the estimate omits
 
 
 def get_streamed_sample_count(n: int, sample_limit: int, k: int) -> int:
-    """The samples that mini-batches are drawn from in turn. Each costs a pass, so a large one is reused."""
+    """The number of samples that a stream's mini-batches are drawn from. Each takes a pass to read."""
     return 1 if n <= sample_limit else min(-(-1024 * k // sample_limit), 4)
 
 
 def get_minibatch_size(n: int, k: int) -> int:
-    """Enough rows to estimate each cluster's mean and to amortize a step.
+    """Enough rows to estimate each cluster's mean and to amortize the fixed cost of a step.
 
-    At most half of the rows: on all of them, small clusters stay in place and end 2% higher.
+    It is at most half of the rows. Without sampling noise, small clusters stay where they were seeded, and
+    the inertia ends 2% higher.
     """
     return min(max(16 * k, MIN_SAMPLE_ROWS, n // 64), max(n // 5, min(4 * k, n // 2)))
 
 
 def get_minibatch_count(n: int, k: int, d: int, minibatch_size: int) -> int:
-    """Five epochs, and at least a dozen rounds of moves; or twenty rounds, where a step is cheap."""
+    """The steps of five epochs. Correcting random seeds takes at least 24, and cheap steps get 40."""
     min_count = 24 if k * d > 2**16 else 40
     return min(max(5 * n // minibatch_size, min_count), MAX_MINIBATCHES)
 
@@ -78,7 +79,7 @@ def get_decays(step_count: int, steps_per_epoch: int) -> np.ndarray:
 # Merge-split moves.
 
 MIN_CLUSTERS_PER_MOVE = 4  # a move involves three clusters, and the estimates assume that the others stay
-MAX_ALL_PAIRS_K = 512  # above it, comparing all centers would take a tenth of a mini-batch
+MAX_ALL_PAIRS_K = 512  # above this k, comparing all centers would add a tenth to the time of a step
 MERGE_WINDOW_SIZE = 64
 MAX_NO_IMPROVEMENT = 3  # the rounds of moves without a gain that end a search
 MIN_OUTLIER_GAIN = 0.003  # of the inertia; a round whose moves promise less is the last
@@ -90,32 +91,30 @@ def get_outlier_count(d: int) -> int:
 
 
 def get_pivot_count(k: int) -> int:
-    """A few pivots for each window of centers, unless assigning to them would cost more than the windows."""
+    """Two pivots for each window of centers, or fewer where assigning the centers to them would dominate."""
     return min(2 * k // MERGE_WINDOW_SIZE, 4 * math.isqrt(k))
 
 
 # Routed assignment.
 
-GROUPING_ITERATIONS = 4  # every round of moves adds one more
+GROUPING_ITERATIONS = 4  # Lloyd iterations on the first centers; each round of moves runs one more
 PROBE_SAMPLE_ROWS = 2048
-MIN_PROBES = 2  # a sample cannot show the rare rows that lie between two groups
+MIN_PROBES = 2  # the sample may miss the rare rows that lie between two groups
 MAX_PROBES = 64
-# Seeds misstate the probes that trained centers need, threefold either way, so some steps precede the count.
+# A probe count that is measured on the seeds can be wrong by a factor of three. This fraction of the steps
+# therefore uses a fixed count, and the count is measured afterwards.
 WARMUP_FRACTION = 0.25
 WARMUP_PROBES = 6
-MAX_ROUTED_WORK = 0.6  # of an exact assignment; the rest is for grouping the centers
+MAX_ROUTED_WORK = 0.6  # as a fraction of an exact assignment; grouping the centers takes time too
 MAX_ROUTED_WORK_WITH_BOUNDS = 0.2  # in memory, exact iterations after the first skip most distances too
-# The fractions of the objective by which routing may overstate it. Early errors act as mini-batch noise.
+# The fraction by which routing may raise the inertia. Mini-batches allow more, since they are noisy anyway.
 MAX_MINIBATCH_EXCESS = 0.003
 MAX_REFINEMENT_EXCESS = 0.001
 
 
-def get_group_count(k: int, d: int) -> int:
-    """Groups of about two SIMD panels, or larger ones once the means would cost more than the probes.
-
-    Wide rows repay the bookkeeping of more probes.
-    """
-    return min(k // 32, 4 * math.isqrt(k) if d >= 192 else math.isqrt(8 * k))
+def get_group_count(k: int) -> int:
+    """Groups of 32 centers, or larger ones once scoring the means would cost more than the probes."""
+    return min(k // 32, 3 * math.isqrt(k))
 
 
 def estimate_routed_work(k: int, d: int, scored_count: float, probe_count: int) -> float:
@@ -149,7 +148,7 @@ def get_search_chunk_size(values_per_problem: int) -> int:
 
 
 def get_population_size(n: int, k: int, d: int) -> int:
-    """As many solutions as share the fixed cost of an iteration without adding much to it."""
+    """The number of solutions whose joint iteration takes little more than the fixed cost of one."""
     return max(int(min(2400 / (n * max(d / 64, 1)), 8 * k, 48)), 1)
 
 

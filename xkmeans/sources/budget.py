@@ -17,7 +17,7 @@ from ..utils.text import format_bytes
 CACHE_COPIES = 2
 FIT_COPIES = 1 + CACHE_COPIES
 FIT_BYTES_PER_ROW = 100
-CACHE_BYTES_PER_ROW = 32  # labels, norms, weights and costs take the rest
+CACHE_BYTES_PER_ROW = 32  # the part of FIT_BYTES_PER_ROW that labels, norms, weights and costs leave
 CACHED_CENTER_COPIES = 2  # in each block that stays in memory between passes
 _FIXED_CACHE_BYTES = 2**25
 
@@ -26,15 +26,15 @@ OVERHEAD_BYTES_PER_ROW = 64  # in a block or the sample: the row's norm, label, 
 
 _BLOCK_BYTES = 2**25  # enough to amortize the overhead of a block
 _MIN_BLOCK_ROWS = 64
-_BLOCK_ROWS_PER_CENTER = 2  # every block packs and sums k centers, which its rows must outweigh
+_BLOCK_ROWS_PER_CENTER = 2  # each block has a fixed cost for each center, which its rows must amortize
 # The size of the sample when there is no limit.
 _SAMPLE_BYTES = 2**28
 _SAMPLE_ROWS_PER_CENTER = 16
 # Float64 copies of the centers, at the peak of the search and at that of a labeling pass.
 _FIT_CENTER_COPIES = 8
 _LABELING_CENTER_COPIES = 4
-# Of the memory that the centers leave. Mini-batches copy as much as the sample holds, and both are freed
-# before the passes begin.
+# Fractions of the memory that the centers leave. The mini-batches need as much again as the sample. Both are
+# freed before the first pass, so the blocks can reuse their memory.
 _SAMPLE_FRACTION = 0.45
 _BLOCKS_FRACTION = 0.6
 

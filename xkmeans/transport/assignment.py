@@ -20,11 +20,11 @@ _MAX_ROUNDS = 100  # ends a cycle that rounding could cause; every round meets t
 # behind labels that no longer improve.
 _MAX_STALLED_ROUNDS = 2
 _MIN_GAIN_PER_GAP = 0.1
-_MAX_WIDENINGS = 3  # many identical rows would need one for every few clusters that they fill
+_MAX_WIDENINGS = 3  # rounds of added candidates; identical rows could need one round for every few clusters
 _NEWTON_STEPS = 8
-_MIN_NEWTON_EXCESS_FRACTION = 0.01  # of the rows; the flow moves fewer in less time than a step takes
+_MIN_NEWTON_EXCESS_FRACTION = 0.01  # below this fraction of rows in excess, the flow is faster than a step
 _COST_ERROR = 2.0**-30  # relative, between two kernels' costs of the same pair
-_PRICE_ERROR_RATIO = 2.0**-10  # a price is only added, so it errs far less than a cost
+_PRICE_ERROR_RATIO = 2.0**-10  # the rounding error of a price, relative to that of a cost
 
 
 def find_cheapest_labels(

@@ -13,8 +13,8 @@ from ..kernels.label_sort import narrow_labels
 from .limits import SizeLimits, choose_quotas
 
 _ROUNDING = 2.0**-44  # of a price, relative to the largest
-_GAP_FRACTION = 0.1  # that all paths together may use; the rest is for clusters that are not candidates
-_MIN_PATH_FRACTION = 0.01  # of the rows, so that a few paths do not leave the prices far from exact
+_GAP_FRACTION = 0.1  # the flow's share of `max_gap`; the remainder allows for missing candidates
+_MIN_PATH_FRACTION = 0.01  # assume at least this many paths per row, which keeps the tolerance small
 
 
 class Arcs(NamedTuple):

@@ -16,19 +16,19 @@ from ..sources import DataSource
 from .candidates import Candidates
 from .limits import choose_quotas
 
-# Steps are damped, since a large one makes clusters that are not candidates take rows. The unit is a spread:
-# the difference between a row's first and last candidates. A change of one spread is assumed to move these
-# fractions of a cluster's rows, besides those that are seen to move. With less, image patches oscillate.
-_ABSOLUTE_DAMPING = 1.0  # with less, well-separated clusters oscillate
-_NEIGHBOR_DAMPING = 2.0  # for a change relative to the neighboring clusters
-_FULL_DAMPING_EXCESS = 0.04  # of the rows
+# A large step would move rows to clusters that are not among their candidates, so steps are damped. A row's
+# spread is the difference in cost between its first and last candidates. The damping assumes that a price
+# change of one spread moves these fractions of a cluster's rows, beyond those that the Hessian counts.
+_ABSOLUTE_DAMPING = 1.0  # with a smaller value, the prices of well-separated clusters oscillate
+_NEIGHBOR_DAMPING = 2.0  # the same, for a change relative to the prices of the neighboring clusters
+_FULL_DAMPING_EXCESS = 0.04  # with a smaller fraction of the rows in excess, the damping is reduced
 _MIN_DAMPING = 0.1
 _MAX_BACKTRACKS = 3
 _BACKTRACK_DIVISOR = 4  # each trial costs an assignment, so the step shrinks quickly
 _PRIOR_WEIGHT = 1e-3  # in rows: the mean spread counts only for a cluster that is no row's candidate
 _MIN_RELATIVE_SCALE = 1e-9  # keeps the bandwidth positive for a row that lies on its candidates
 _MAX_BOUNDING_ROUNDS = 8
-_BOUNDING_NEIGHBORS = 8  # one search for them serves all rounds
+_BOUNDING_NEIGHBORS = 8  # the nearest centers of each center, found once for all rounds
 # The density of rows at a boundary is estimated from at least this many rows for each cluster.
 _MIN_BOUNDARY_ROWS = 8
 _MAX_BOUNDARY_FRACTION = 0.25
