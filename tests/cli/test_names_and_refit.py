@@ -156,6 +156,16 @@ def test_invalid_names_change_nothing(xkmeans, run, pairs, expected):
     assert read_directory(run) == original
 
 
+def test_word_vectors_can_be_named(xkmeans):
+    Path("words.vec").write_text('3 2\n" 0.1 0.2\n7 0.2 0.1\nfar 9.5 9.5\n')
+    xkmeans("fit", "words.vec", "-k", 2, "--out", "run", "--no-report")
+    lines = Path("run/labels.txt").read_text().splitlines()
+    xkmeans("name", "run", "0=top 1 word", "1=7")
+    xkmeans("name", "run", "1=other")
+    suffixes = ["", ' "top 1 word"', ' "top 1 word"', " other"]
+    assert Path("run/labels.txt").read_text().splitlines() == list(map(str.__add__, lines, suffixes))
+
+
 def test_naming_refuses_edited_files(xkmeans, run):
     with (run / "labels.csv").open("a") as file:
         file.write("\n")

@@ -1,5 +1,6 @@
 """One-line descriptions of clusters, such as "high spend, recent, 80% phone"."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -35,6 +36,7 @@ _NEGATIVE_DEGREES = {
     "high": "small negative",
     "very high": "very small negative",
 }
+_COORDINATE_COLUMN = re.compile(r"(.*[ _])?(lat(itude)?|lon(g|gitude)?|lng)", re.IGNORECASE)
 _NO_TRAIT_DESCRIPTION = "close to the overall average"
 
 
@@ -153,6 +155,8 @@ def _format_degree(column: NumericStatistics, cluster: int, degree: str) -> str:
     if RECENCY_COLUMN.fullmatch(column.name):  # "low recency" would read as its opposite
         return _RECENCY_TEXTS[degree]
     name = format_column_name(column.name)
+    if _COORDINATE_COLUMN.fullmatch(column.name):  # its sign is a direction, and it is no amount
+        return f"{degree} {name}"
     if column.quantiles[-1, -1] <= 0 and column.medians[cluster] < 0:
         return f"{_NEGATIVE_DEGREES[degree]} {name}"
     if degree.endswith("low") and column.quantiles[cluster, -1] < 0:

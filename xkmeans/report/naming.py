@@ -58,10 +58,12 @@ def name_clusters(
                         summary, _read_profile(path / "profile.csv", summary), figure_paths, staged_path
                     )
                 elif name.startswith("labels.") and get_format(source_path) != "arrays":
-                    from ..io.tables.cluster_names import rename_labels
+                    from ..io.tables.cluster_names import rename_labels, rename_word_labels
 
                     options = summary.get("read_options", {}) | read_options
-                    rename_labels(source_path, staged_path, model.names, had_names, options)
+                    has_tokens = summary.get("vector") == "vector" and source_path.suffix == ".txt"
+                    rename = rename_word_labels if has_tokens else rename_labels
+                    rename(source_path, staged_path, model.names, had_names, options)
                 else:
                     shutil.copyfile(source_path, staged_path)
     return summary

@@ -165,7 +165,7 @@ def build_refit_table(summary: Summary) -> TextTable | None:
     columns = [
         _format_titles(summary),
         list(map(format_percentage, refit["overlaps"][: len(clusters)])),
-        format_number_column(refit["shifts"][: len(clusters)]),
+        [f"{shift:.3g}" for shift in refit["shifts"][: len(clusters)]],
     ]
     if "center" in clusters[0]:
         previous = _format_center_columns(summary, [cluster["previous_center"] for cluster in clusters])

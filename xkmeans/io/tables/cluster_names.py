@@ -10,6 +10,8 @@ import pyarrow.compute as pc
 
 from ..columns import make_unique_name
 from .formats import read_raw_table
+from .formats.delimited import escape_cells
+from .formats.text import read_text, write_text
 from .raw_table import ReadOptions
 
 NAME_COLUMN = "cluster_name"
@@ -40,3 +42,17 @@ def rename_labels(
     write = table.files[0].write
     assert write is not None
     write(output_path, {name_column: build_name_column(labels, names)}, has_names)
+
+
+def rename_word_labels(
+    path: Path, output_path: Path, names: Mapping[int, str], has_names: bool, read_options: dict[str, Any]
+) -> None:
+    """As `rename_labels`, for word vectors. Their labels file is no table, since tokens are not quoted."""
+    text, byte_order_mark = read_text(path, read_options.get("encoding"))
+    cells = dict(
+        zip(map(str, names), escape_cells(pa.array(list(names.values())), " ").to_pylist(), strict=True)
+    )
+    old_name = r' (?:"(?:[^"\n]|"")*"|[^" \r\n]+)' if has_names else ""
+    pattern = rf"(?m)^(.* (\d+|NA) [^ \r\n]+?){old_name}(?=\r?$)"
+    text = re.sub(pattern, lambda row: f"{row[1]} {cells.get(row[2], row[2])}", text)
+    write_text(output_path, byte_order_mark + text, read_options.get("encoding"))

@@ -261,7 +261,7 @@ def _has_row_names(layout: Layout, records: _Records, delimiter: str) -> bool:
     return not any(matches_all(left, integer) and matches_all(right, continuation) for left, right in pairs)
 
 
-def _escape_cells(cells: pa.Array, delimiter: str) -> pa.Array:
+def escape_cells(cells: pa.Array, delimiter: str) -> pa.Array:
     """Quote `cells` where necessary, and keep a spreadsheet from evaluating them. Few are distinct."""
     encoded = cells.dictionary_encode()
     texts = map(escape_formula, encoded.dictionary.to_pylist())
@@ -291,7 +291,7 @@ def _append_columns(
     for values in added_columns.values():
         text = pc.fill_null(pc.cast(values, pa.string()), "NA" if delimiter == " " else "")
         if values.type == pa.string():
-            text = _escape_cells(text, delimiter)
+            text = escape_cells(text, delimiter)
         elif uses_decimal_comma:
             text = pc.replace_substring(text, ".", ",")
         new_cells.append(text)
