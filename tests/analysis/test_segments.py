@@ -58,7 +58,7 @@ def test_medians_shares_and_typical_rows_match_pandas():
         assert segment.typical_rows == np.argsort(distances[:, segment.cluster], kind="stable")[:5].tolist()
     assert summary.overall.description == "all rows"
     assert set(summary.columns[:3]) == set(summary.clustered_columns) == set(FEATURES)
-    assert summary.notes == []
+    assert summary.outlier_clusters == []
     assert json.loads(json.dumps(summary.to_json(), allow_nan=False))["overall"]["size"] == 300
 
 
