@@ -80,7 +80,9 @@ class Projection:
         if self._map_center is not None:
             # A degree of longitude is shorter than one of latitude, except at the equator.
             latitude = min(abs(self._map_center[1]), _MAX_ASPECT_LATITUDE)
-            ax.set_aspect(1 / np.cos(np.radians(latitude)))
+            # The limits grow to fill the axes. Matplotlib allows that only if the axes are not shared.
+            is_shared = len(ax.get_shared_x_axes().get_siblings(ax)) > 1
+            ax.set_aspect(1 / np.cos(np.radians(latitude)), adjustable="box" if is_shared else "datalim")
             ax.xaxis.set_major_formatter(
                 lambda value, _: f"{round((value + 180) % 360 - 180, 6):.9g}".replace("-", "−")
             )
