@@ -5,6 +5,7 @@ from itertools import product
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn.cluster import KMeans as ScikitLearnKMeans
 from sklearn.datasets import load_iris
 
 from xkmeans import kmeans
@@ -61,6 +62,12 @@ def test_rare_groups_are_found_for_every_seed(group_size, distance):
     X[rng.choice(len(X), 11 * group_size, replace=False)] += np.repeat(offsets, group_size, axis=0)
     expected = kmeans(X, 12, init=np.vstack([offsets, np.zeros(4)])).inertia
     assert max(kmeans(X, 12, random_state=seed).inertia for seed in range(2)) < 1.03 * expected
+
+
+def test_few_centers_are_shared_well_among_extreme_rows():
+    X = np.random.default_rng(1).standard_cauchy((200_000, 4))
+    expected = ScikitLearnKMeans(12, random_state=0).fit(X).inertia_
+    assert max(kmeans(X, 12, random_state=seed).inertia for seed in range(3)) < 1.03 * expected
 
 
 def test_two_centers_leave_the_local_optimum_at_a_small_distant_cluster():

@@ -202,7 +202,7 @@ def _refine_centers(source: DataSource, centers: Array, routing: Routing | None,
     if run.callbacks.stopped:
         return run_lloyd(source, centers, run.criterion, EXACT_RULE, run.callbacks, config.checkpoint)
     rule: AssignmentRule = EXACT_RULE if routing is None else RoutedRule(routing)
-    assignment = relocate_centers_to_outliers(source, centers, rule, updates_centers=True)
+    assignment = relocate_centers_to_outliers(source, centers, rule, run.rng)
     inertia = source.reduce_rows(INERTIA, assignment, prefetch=list_reductions(centers))
     is_streamed = source.sample_limit < source.shape[1]
     tol_factor = tuning.MIN_STREAMED_IMPROVEMENT_PER_TOL if is_streamed else tuning.MIN_IMPROVEMENT_PER_TOL

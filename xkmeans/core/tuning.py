@@ -13,6 +13,7 @@ import numpy as np
 # Up to this many rows, an exact iteration costs little more than the fixed cost of a mini-batch.
 MIN_SAMPLE_ROWS = 2**14
 MAX_POPULATION_WORK = 2**28  # n × k × d; above it, the population's many exact iterations dominate the time
+MAX_SMALL_K = 32  # up to this k, a population search of a sample takes a fraction of the whole fit
 POPULATION_ROWS_PER_CLUSTER = 32  # enough to estimate a cluster's principal axis
 SEEDING_ROWS_PER_CLUSTER = 128  # for plain Lloyd, where no merge-split move corrects the seeds
 # Stop when an update lowers the inertia by less than this factor × `tol` × inertia.
@@ -82,6 +83,7 @@ MIN_CLUSTERS_PER_MOVE = 4  # a move involves three clusters, and the estimates a
 MAX_ALL_PAIRS_K = 512  # above this k, comparing all centers would add a tenth to the time of a step
 MERGE_WINDOW_SIZE = 64
 MAX_NO_IMPROVEMENT = 3  # the rounds of moves without a gain that end a search
+MIN_OUTLIER_INERTIA_RATIO = 1.1  # outliers dominate if moves to them divide the inertia by this
 MIN_OUTLIER_GAIN = 0.003  # of the inertia; a round whose moves promise less is the last
 
 
@@ -139,7 +141,7 @@ def get_population_sample_size(n: int, k: int, d: int, allows_minibatches: bool)
     if not allows_minibatches or (n <= MIN_SAMPLE_ROWS and n * k * d <= MAX_POPULATION_WORK):
         return max(MIN_SAMPLE_ROWS, POPULATION_ROWS_PER_CLUSTER * k)
     # A sample determines a few narrow centers about as precisely as mini-batches would.
-    return max(MIN_SEEDING_ROWS, 512 * k) if k <= 32 and k * d <= 2**10 else None
+    return max(MIN_SEEDING_ROWS, 512 * k) if k <= MAX_SMALL_K and k * d <= 2**10 else None
 
 
 def get_search_chunk_size(values_per_problem: int) -> int:
