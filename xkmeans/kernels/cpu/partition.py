@@ -12,7 +12,18 @@ import numpy as np
 from ..partition import PrefixSums
 from .jit import compile_inline, compile_kernel, compile_subroutine
 from .simd import Pointer
-from .simd.memory import offset_pointer
+from .simd.memory import load_masked, load_vector, offset_pointer, store_vector
+from .simd.target import LANES
+from .simd.vectors import (
+    convert_vector,
+    divide,
+    fill_vector,
+    get_lane_indices,
+    maximum,
+    reduce_max,
+    reduce_min,
+    where,
+)
 
 _SUM_ERROR = 2.0**-51  # of one step of a prefix sum, as a fraction of the largest such sum
 
@@ -27,7 +38,7 @@ class _Workspace(NamedTuple):
 
 
 def partition_values(prefix: PrefixSums, k: int) -> np.ndarray:
-    max_length = int((prefix.ends - prefix.starts).max()) + 1
+    max_length = int((prefix.ends - prefix.starts).max()) + LANES  # vectors are stored past the end
     workspace = _Workspace(
         np.empty((2, k + 1), np.int64),
         np.empty((2, max_length)),
@@ -73,7 +84,10 @@ def _advance_limits(
 
 @compile_subroutine
 def _solve_layer(weights: Pointer, sums: Pointer, penalty: float, layer: int, workspace: _Workspace) -> None:
-    """For each end of interval `layer`, find its best start. Each level halves the stride between ends."""
+    """For each end of interval `layer`, find its best start.
+
+    Each level halves the stride between ends, down to `LANES`. The ends between those fill one vector.
+    """
     max_length = workspace.gains.shape[1]
     gains = offset_pointer(workspace.gains, layer % 2 * max_length)
     previous_gains = offset_pointer(workspace.gains, (layer + 1) % 2 * max_length)
@@ -86,28 +100,54 @@ def _solve_layer(weights: Pointer, sums: Pointer, penalty: float, layer: int, wo
     stride = 1
     while 2 * stride <= last_end - first_end + 1:
         stride *= 2
-    while stride:
+    while stride >= LANES:
         for end in range(first_end + stride - 1, last_end + 1, 2 * stride):
             low = predecessors[end - stride] if end - stride >= first_end else first_start
             high = predecessors[end + stride] if end + stride <= last_end else last_start
             high = min(high, end - 1)
             low = min(max(low, previous_predecessors[min(end, last_start)]), high)
-            best_gain = -np.inf
-            best_start = low
-            for start in range(low, high + 1):
-                interval_sum = sums[end] - sums[start]
-                gain = previous_gains[start] + interval_sum * interval_sum / (weights[end] - weights[start])
-                best_start = start if gain > best_gain else best_start
-                best_gain = max(gain, best_gain)
-            gains[end] = best_gain - penalty * end
-            predecessors[end] = best_start
+            best_gains = fill_vector(-np.inf, np.float64)
+            best_starts = fill_vector(low, np.int32)
+            for start in range(low, high + 1, LANES):
+                starts = get_lane_indices() + start
+                interval_sums = sums[end] - load_masked(sums, start, last_end + 1)
+                interval_weights = weights[end] - load_masked(weights, start, last_end + 1)
+                totals = divide(interval_sums * interval_sums, interval_weights) + load_vector(
+                    previous_gains, start
+                )
+                totals = where(starts <= high, totals, -np.inf)
+                best_starts = where(totals > best_gains, starts, best_starts)
+                best_gains = maximum(totals, best_gains)
+            predecessors[end] = reduce_min(where(best_gains == reduce_max(best_gains), best_starts, high))
         stride //= 2
+
+    for end in range(first_end, last_end + 1, LANES):
+        low = predecessors[end - 1] if end > first_end else first_start
+        high = predecessors[end + LANES - 1] if end + LANES - 1 <= last_end else min(last_start, last_end - 1)
+        low = min(max(low, previous_predecessors[min(end, last_start)]), high)
+        ends = get_lane_indices() + end
+        end_sums = load_masked(sums, end, last_end + 1)
+        end_weights = load_masked(weights, end, last_end + 1)
+        best_gains = fill_vector(-np.inf, np.float64)
+        best_starts = fill_vector(low, np.int32)
+        for start in range(low, high + 1):
+            interval_sums = end_sums - sums[start]
+            totals = (
+                divide(interval_sums * interval_sums, end_weights - weights[start]) + previous_gains[start]
+            )
+            totals = where(ends > start, totals, -np.inf)
+            best_starts = where(totals > best_gains, start, best_starts)
+            best_gains = maximum(totals, best_gains)
+        store_vector(gains, end, best_gains - convert_vector(ends, np.float64) * penalty)
+        store_vector(predecessors, end, best_starts)
 
     bits = offset_pointer(workspace.table, layer * workspace.table.shape[1])
     for byte in range((last_start - first_start + last_end - first_end) // 8 + 1):
         bits[byte] = 0
+    predecessor = first_start
     for end in range(first_end, last_end + 1):
-        position = predecessors[end] - first_start + end - first_end
+        predecessor = max(predecessor, predecessors[end])  # rounding must not break the order
+        position = predecessor - first_start + end - first_end
         bits[position >> 3] |= 1 << (position & 7)
 
 

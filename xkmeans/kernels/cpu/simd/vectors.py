@@ -91,6 +91,11 @@ def where(emitter: Emitter, mask: Vectors, if_true: Operand, if_false: Operand) 
 
 
 @define_intrinsic(_infer_common_type)
+def divide(emitter: Emitter, left: Operand, right: Operand) -> Vectors:
+    return [emitter.builder.fdiv(*pair) for pair in _zip_operands(emitter, left, right)]
+
+
+@define_intrinsic(_infer_common_type)
 def multiply_add(emitter: Emitter, left: Operand, right: Operand, addend: Operand) -> Vectors:
     rows = _zip_operands(emitter, left, right, addend)
     return [emitter.call_elementwise("fmuladd", *operands) for operands in rows]
