@@ -136,7 +136,7 @@ def test_a_first_pass_prunes_distant_groups_and_is_exact(monkeypatch, metric, en
             np.testing.assert_array_equal(
                 item_labels, compute_costs(rows, item_centers, metric).argmin(axis=1)
             )
-        group_count = 19
+        group_count = 19 if is_iterating else 10
         assert assigner.scored_pair_count < (iteration + 1) * 0.9 * labels.size * group_count
         centers = centers * 1.01
 

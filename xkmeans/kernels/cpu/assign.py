@@ -20,8 +20,9 @@ from .bounds import (
     update_bounds,
 )
 from .jit import compile_kernel, compile_subroutine
-from .quantize import PackedCenters
+from .quantize import FLOAT_L2, NORM_WORD, PackedCenters
 from .scores import (
+    MAX_KEY,
     TilePrefetch,
     compute_scores,
     convert_to_distances,
@@ -30,11 +31,13 @@ from .scores import (
     get_key_scores,
     get_relative_error,
     keep_two_smallest,
+    make_keys,
 )
 from .simd import Pointer
 from .simd.masks import append_indices, count_set_bits, load_expanded, pack_mask, unpack_mask
 from .simd.memory import (
     allocate_stack_buffer,
+    broadcast_elements,
     get_row_pointers,
     load_vector,
     offset_pointer,
@@ -43,10 +46,12 @@ from .simd.memory import (
 from .simd.target import LANES, TILE_ROWS
 from .simd.tasks import claim_tasks
 from .simd.vectors import (
+    accumulate_squared_difference,
     fill_vector,
     get_lane_indices,
     maximum,
     minimum,
+    prevent_unrolling,
     where,
 )
 
@@ -60,6 +65,7 @@ MAX_CANDIDATES = RECORD_LENGTH - FIRST_CANDIDATE_FIELD
 
 _PREFETCH_DISTANCE = 12  # rows; the hardware cannot predict the addresses of the selected rows
 _MIN_PREFETCH_WORDS = 9  # shorter rows share cache lines, and need no prefetch
+_MAX_TRANSPOSED_WORDS = 11  # up to here, transposing a row costs less than reducing its scores across lanes
 
 
 @compile_subroutine
@@ -84,6 +90,51 @@ def _score_group(
         )
         store_vector(best_keys, tile_start, row_best)
         store_vector(second_keys, tile_start, row_second)
+
+
+@compile_subroutine
+def _score_group_transposed(
+    chunk: Chunk,
+    centers: PackedCenters,
+    group: int,
+    selected_count: int,
+    best_keys: Pointer,
+    second_keys: Pointer,
+    columns: Pointer,
+) -> None:
+    """`_score_group` for narrow `FLOAT_L2` rows: one row per lane, so that no reduction crosses lanes.
+
+    `columns` is a workspace for `LANES` transposed rows and a tile of scores.
+    """
+    panels, _, panel_stride = get_group_panels(centers, chunk.batch_index, group)
+    group_size = 1 << centers.group_bits
+    center_count = min(group_size, centers.slot_centers.shape[1] - group * group_size)
+    tile_scores = offset_pointer(columns, _MAX_TRANSPOSED_WORDS * LANES)
+    for start in range(0, selected_count, LANES):
+        for first_lane in range(0, LANES, TILE_ROWS):
+            row_indices = offset_pointer(chunk.selected_rows, start + first_lane)
+            rows = get_row_pointers(chunk.packed_rows, chunk.word_count, row_indices)
+            for column in range(chunk.word_count):
+                prevent_unrolling()
+                for tile_row in range(TILE_ROWS):
+                    columns[column * LANES + first_lane + tile_row] = rows[tile_row][column]
+        best = second = fill_vector(MAX_KEY, int32)
+        for first_slot in range(0, center_count, TILE_ROWS):
+            lanes = offset_pointer(panels, first_slot // LANES * panel_stride + first_slot % LANES)
+            sums = broadcast_elements(lanes, NORM_WORD * LANES)
+            for column in range(chunk.word_count):
+                prevent_unrolling()
+                center_values = broadcast_elements(lanes, (column + 1) * LANES)
+                sums = accumulate_squared_difference(
+                    sums, center_values, load_vector(columns, column * LANES)
+                )
+            store_vector(tile_scores, 0, sums)
+            for index in range(TILE_ROWS):
+                scores = load_vector(tile_scores, index * LANES)
+                keys = make_keys(scores, first_slot + index, centers.group_bits)
+                best, second = keep_two_smallest(best, second, keys)
+        store_vector(best_keys, start, best)
+        store_vector(second_keys, start, second)
 
 
 @compile_subroutine
@@ -249,8 +300,10 @@ def assign_labels_kernel(
     best_keys = allocate_stack_buffer(int32)
     second_keys = allocate_stack_buffer(int32)
     thresholds = allocate_stack_buffer(float32)
+    transposed_rows = allocate_stack_buffer(float32)
     # With no upper bounds yet, a first round over each row's nearest group finds them.
     selections = (SELECT_ASSIGNED, SELECT_NEAR) if nearest_groups.size else (SELECT_ASSIGNED | SELECT_NEAR, 0)
+    is_transposed = centers.encoding == FLOAT_L2 and word_count <= _MAX_TRANSPOSED_WORDS
     record_count = 0
     for task in claim_tasks(task_counter, batch_size * chunk_count):
         batch_index = task // chunk_count
@@ -292,7 +345,12 @@ def assign_labels_kernel(
         for selection in selections:
             for group in range(group_count if active_count and selection else 0):
                 selected_count, mask_count = select_rows(chunk, group, active_count, chunk.upper, selection)
-                _score_group(chunk, centers, group, selected_count, best_keys, second_keys)
+                if is_transposed:
+                    _score_group_transposed(
+                        chunk, centers, group, selected_count, best_keys, second_keys, transposed_rows
+                    )
+                else:
+                    _score_group(chunk, centers, group, selected_count, best_keys, second_keys)
                 _merge_group_scores(chunk, centers, group, mask_count, best_keys, second_keys)
                 scored_pair_count[0] += selected_count
 

@@ -6,6 +6,7 @@ import numpy as np
 from numpy import float32, int32
 
 from ..portable.dense import AMBIGUOUS
+from .buffers import allocate_aligned
 from .csr import ROWS_PER_TASK, compute_squared_distance
 from .jit import compile_inline, compile_kernel
 from .row_ops import Csr, load_or_one
@@ -24,39 +25,70 @@ from .simd.memory import (
 from .simd.target import LANES
 from .simd.tasks import claim_tasks
 from .simd.vectors import (
+    absolute,
     fill_vector,
     get_lane_indices,
+    maximum,
     multiply_add,
+    reduce_max,
     reduce_min,
     where,
 )
 from .ties import is_near_tie, update_nearest
 
 _COLUMNS_PER_TASK = 64  # a tile of this many columns by `LANES` centers fits the L1 cache
+_TWO_SCORES = 2.001  # the best may rise and the second fall; rounded up
 _PREFETCH_DISTANCE = 16  # non-zeros
 _EXTRA_ROUNDINGS = 12  # in a score, beside the one for each non-zero
 _MIN_RESCORE_FRACTION = 0.25  # a cost that decides a label may lose 2 bits to cancellation
 
 
 class TransposedCenters(NamedTuple):
+    """The centers in float32, and the state that lets the next call skip rows."""
+
     scale: float
     values: np.ndarray  # (d, padded k): −2 × `scale` × the centers
     squared_norms: np.ndarray  # (padded k,): of the scaled centers; infinity in the padding
+    column_changes: np.ndarray  # (d,): the largest change of `values` in each column at the last update
+    margins: np.ndarray  # (n,): a lower bound on each row's second best score minus its best; ≤ 0 if unknown
+
+
+def allocate_transposed_centers(n: int, k: int, d: int, scale: float) -> TransposedCenters:
+    padded_k = k + -k % (2 * LANES)
+    values = allocate_aligned((d, padded_k), float32)
+    values[...] = 0
+    squared_norms = np.full(padded_k, np.inf, float32)
+    return TransposedCenters(scale, values, squared_norms, np.empty(d, float32), margins=np.zeros(n))
 
 
 @compile_kernel
 def transpose_centers(task_counter: np.ndarray, centers: np.ndarray, transposed: TransposedCenters) -> None:
-    """Fill `transposed.values` from `centers` (k, d). The padding repeats the last center."""
+    """Update `transposed.values` and `transposed.column_changes` from `centers` (k, d)."""
     k, d = centers.shape
     padded_k = transposed.values.shape[1]
     factor = -2 * transposed.scale
+    tile = allocate_stack_buffer(float32)
+    changes = allocate_stack_buffer(float32)
     for task in claim_tasks(task_counter, -(-d // _COLUMNS_PER_TASK)):
-        for first_center in range(0, padded_k, LANES):
-            for column in range(task * _COLUMNS_PER_TASK, min((task + 1) * _COLUMNS_PER_TASK, d)):
-                source = offset_pointer(centers, column)
-                destination = offset_pointer(transposed.values, column * padded_k + first_center)
+        first_column = task * _COLUMNS_PER_TASK
+        column_count = min(_COLUMNS_PER_TASK, d - first_column)
+        for column in range(column_count):
+            store_vector(changes, column * LANES, fill_vector(0, float32))
+        for first_center in range(0, k, LANES):
+            for column in range(column_count):
+                source = offset_pointer(centers, first_column + column)
                 for lane in range(LANES):
-                    destination[lane] = source[min(first_center + lane, k - 1) * d] * factor
+                    tile[column * LANES + lane] = source[min(first_center + lane, k - 1) * d] * factor
+            for column in range(column_count):
+                offset = (first_column + column) * padded_k + first_center
+                values = load_vector(tile, column * LANES)
+                change = absolute(values - load_vector(transposed.values, offset))
+                store_vector(changes, column * LANES, maximum(load_vector(changes, column * LANES), change))
+                store_vector(transposed.values, offset, values)
+        for column in range(column_count):
+            transposed.column_changes[first_column + column] = reduce_max(
+                load_vector(changes, column * LANES)
+            )
 
 
 @compile_inline
@@ -111,13 +143,15 @@ def assign_labels_kernel(
     centers: np.ndarray,
     center_squared_norms: np.ndarray,
     transposed: TransposedCenters,
+    max_norm_change: float,
     rows: np.ndarray,
     scores: np.ndarray,
     labels: np.ndarray,
 ) -> None:
     """Label `rows`: score in float32, and rescore the close centers in float64. A near tie gets `AMBIGUOUS`.
 
-    `scores` is a workspace.
+    A row is skipped while its margin exceeds twice the largest change of a score, which is bounded by
+    `max_norm_change` and the changes in the row's non-zero columns. `scores` is a workspace.
     """
     k, d = centers.shape
     scale = transposed.scale
@@ -126,7 +160,17 @@ def assign_labels_kernel(
         for row_index in range(task * ROWS_PER_TASK, min((task + 1) * ROWS_PER_TASK, len(rows))):
             row = rows[row_index]
             row_scale = load_or_one(row_scales, row)
-            if row_scale == 0:
+            margin = transposed.margins[row]
+            if margin > 0:
+                margin -= _TWO_SCORES * max_norm_change
+                change_factor = _TWO_SCORES * row_scale * scale
+                for entry in range(data.row_starts[row], data.row_starts[row + 1]):
+                    column_change = load_element(transposed.column_changes, load_element(data.columns, entry))
+                    margin -= abs(load_float64(data.values, entry)) * column_change * change_factor
+                    if margin <= 0:
+                        break
+                transposed.margins[row] = margin
+            if margin > 0 or row_scale == 0:
                 continue
 
             lane_best, lane_offsets, lane_second = _score_row(
@@ -141,6 +185,8 @@ def assign_labels_kernel(
             relative_error = roundings * 2.0**-24
             threshold = best + relative_error * (24 * scaled_norm + 6 * max(best + scaled_norm, 0.0))
             threshold += roundings * 2.0**-120  # underflow
+            second_error = 6 * relative_error * abs(second_best + scaled_norm)
+            transposed.margins[row] = second_best - threshold - second_error
             labels[row] = label
             if second_best > threshold:
                 continue

@@ -14,6 +14,9 @@ from .simd.target import PANEL_BITS
 MAX_GROUP_COUNT = 256
 # Narrower rows are scored so fast that groups of two panels, with half as many bounds, take less time.
 _MIN_ONE_PANEL_COLUMNS = 128
+# In a single pass, scoring short rows against larger groups is faster than selecting them for smaller ones.
+_MAX_SHORT_ROW_COLUMNS = 48
+_SHORT_ROW_GROUP_SIZE = 64
 _MAX_SINGLE_PASS_GROUP_BITS = 8  # large groups are fastest, but the slot takes bits from the score
 _MAX_UNPRUNED_INT8_GROUP_BITS = 6  # int8 leaves many rows ambiguous, whose nearest groups are scored twice
 # The least size of a pass that is pruned. Ordering the centers takes as long as scoring about 5,000 rows.
@@ -46,9 +49,10 @@ def plan_iterations(block: Block, prepared_centers: np.ndarray, max_group_count:
 
 def plan_single_pass(block: Block, encoding: int, prepared_centers: np.ndarray) -> GroupPlan:
     """Groups of nearby centers if balls prune them, and otherwise large groups in the given order."""
-    batch_size, k, _ = prepared_centers.shape
+    batch_size, k, d = prepared_centers.shape
     if _is_above_pruning_threshold(block, k):
-        plan = plan_iterations(block, prepared_centers, MAX_GROUP_COUNT)
+        group_count = -(-k // _SHORT_ROW_GROUP_SIZE) if d <= _MAX_SHORT_ROW_COLUMNS else k
+        plan = plan_iterations(block, prepared_centers, min(group_count, MAX_GROUP_COUNT))
         if plan.has_balls:
             return plan
     max_group_bits = _MAX_UNPRUNED_INT8_GROUP_BITS if encoding == INT8 else _MAX_SINGLE_PASS_GROUP_BITS

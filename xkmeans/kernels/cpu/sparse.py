@@ -1,5 +1,7 @@
 """The compiled kernels for sparse rows."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ...utils.caching import cached_property
@@ -7,14 +9,28 @@ from ..normalization import compute_scale
 from ..portable.sparse import SparseBlock
 from . import csr
 from .base import CompiledBlock
-from .buffers import allocate_aligned, require_writable, view_read_only
-from .csr_assign import TransposedCenters, assign_labels_kernel, transpose_centers
+from .buffers import require_writable, view_read_only
+from .csr_assign import (
+    TransposedCenters,
+    allocate_transposed_centers,
+    assign_labels_kernel,
+    transpose_centers,
+)
 from .row_ops import Csr
 from .simd.target import LANES
 
 
+class _IterationState(NamedTuple):
+    """The centers and labels of the previous iteration."""
+
+    scale: float
+    transposed_centers: list[TransposedCenters]  # for each batch item
+    center_squared_norms: np.ndarray  # (B, k)
+    labels: np.ndarray  # (B, n), valid for the distinct rows
+
+
 class SparseCpuBlock(CompiledBlock, SparseBlock):
-    _transposed_centers = np.empty((0, 0), np.float32)  # kept, since a new table would page-fault
+    _state: _IterationState | None = None
 
     @cached_property
     def kernel_data(self) -> Csr:  # type: ignore[override]
@@ -62,25 +78,47 @@ class SparseCpuBlock(CompiledBlock, SparseBlock):
     def find_nearest(self, prepared_centers: np.ndarray, is_iterating: bool) -> np.ndarray:
         if not self.metric.squared:
             return super().find_nearest(prepared_centers, is_iterating)
-        labels = np.zeros((len(prepared_centers), self.shape[1]), np.int32)
-        for centers, item_labels in zip(require_writable(prepared_centers), labels, strict=True):
-            with np.errstate(all="ignore"):  # a score that overflows makes its row ambiguous
-                self._label_distinct_rows(centers, item_labels)
-        return self._resolve_ambiguous_labels(prepared_centers, labels).take(self._duplicate_of, axis=1)
+        with np.errstate(all="ignore"):  # a score that overflows makes its row ambiguous
+            labels = self._label_distinct_rows(prepared_centers)
+        labels = self._resolve_ambiguous_labels(prepared_centers, labels)
+        return labels.take(self._duplicate_of, axis=1)
 
-    def _label_distinct_rows(self, centers: np.ndarray, labels: np.ndarray) -> None:
-        k, d = centers.shape
-        padded_k = k + -k % (2 * LANES)
-        # Unit centers get a norm of exactly 1, so that the many true ties of sparse rows compare equal.
-        squared_norms = np.ones(k) if self.metric.unit_length else np.vecdot(centers, centers)
+    def _label_distinct_rows(self, prepared_centers: np.ndarray) -> np.ndarray:
+        prepared_centers = require_writable(prepared_centers)
+        batch_size, k, d = prepared_centers.shape
+        n = self.shape[1]
+        if self.metric.unit_length:  # exactly 1, so that the many true ties of sparse rows compare equal
+            squared_norms = np.ones((batch_size, k))
+        else:
+            squared_norms = np.vecdot(prepared_centers, prepared_centers)
         scale = compute_scale(max(self.max_row_norm, float(squared_norms.max()) ** 0.5))
-        if self._transposed_centers.shape != (d, padded_k):
-            self._transposed_centers = allocate_aligned((d, padded_k), np.float32)
-        transposed = TransposedCenters(scale, self._transposed_centers, np.full(padded_k, np.inf, np.float32))
-        transposed.squared_norms[:k] = squared_norms * scale * scale
+        state = self._state
+        self._state = None  # an interrupted call leaves invalid margins
+        if state is None or state.center_squared_norms.shape != squared_norms.shape or state.scale != scale:
+            transposed_centers = [allocate_transposed_centers(n, k, d, scale) for _ in range(batch_size)]
+            state = _IterationState(
+                scale, transposed_centers, squared_norms, np.zeros((batch_size, n), np.int32)
+            )
+        max_norm_changes = np.abs(squared_norms - state.center_squared_norms).max(axis=1) * scale * scale
+        items = (prepared_centers, squared_norms, state.transposed_centers, max_norm_changes, state.labels)
+        for item_args in zip(*items, strict=True):
+            self._assign_batch_item(*item_args)
+        self._state = state._replace(center_squared_norms=squared_norms)
+        return state.labels
+
+    def _assign_batch_item(
+        self,
+        centers: np.ndarray,
+        squared_norms: np.ndarray,
+        transposed: TransposedCenters,
+        max_norm_change: float,
+        labels: np.ndarray,
+    ) -> None:
+        padded_k = len(transposed.squared_norms)
+        transposed.squared_norms[: len(centers)] = squared_norms * transposed.scale * transposed.scale
         self.run_kernel(transpose_centers, centers, transposed, cycles=2 * centers.size)
         rows = self._distinct_rows
-        args = (*self._row_args, centers, squared_norms, transposed, rows)
+        args = (*self._row_args, centers, squared_norms, transposed, max_norm_change, rows)
 
         def assign_tasks(task_counter: np.ndarray) -> None:
             assign_labels_kernel(task_counter, *args, np.empty(padded_k + 2 * LANES, np.float32), labels)

@@ -213,3 +213,11 @@ def broadcast_rows(emitter: Emitter, row_pointers: ir.Value, column: ir.Value) -
     builder = emitter.builder
     pointers = cgutils.unpack_tuple(builder, row_pointers)[: emitter.return_type.count]
     return [emitter.broadcast_scalar(builder.load(builder.gep(pointer, [column]))) for pointer in pointers]
+
+
+@define_intrinsic(lambda source, offset: VectorType(source.dtype, TILE_ROWS))
+def broadcast_elements(emitter: Emitter, source: ir.Value, offset: ir.Value) -> Vectors:
+    """A tile in which vector i repeats `source[offset + i]`."""
+    builder = emitter.builder
+    address = emitter.get_address(source, offset)
+    return [emitter.broadcast_scalar(builder.load(builder.gep(address, [I32(i)]))) for i in range(TILE_ROWS)]
