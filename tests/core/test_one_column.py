@@ -189,9 +189,10 @@ def test_given_centers_keep_their_numbers():
 @pytest.mark.parametrize(
     "convert", [list, np.array, pd.Series, lambda values: sparse.csr_array(np.array(values)[:, None])]
 )
-def test_flat_and_sparse_input(convert):
+@pytest.mark.parametrize("kernels", KERNELS)
+def test_flat_and_sparse_input(convert, kernels):
     values = convert([9, 0, 1, 10])
-    model = kmeans(values, 2)
+    model = kmeans(values, 2, kernels=kernels)
     assert model.labels.tolist() == model.predict(values).tolist() == [1, 0, 0, 1]
     assert model.breaks.tolist() == [5]
 

@@ -30,7 +30,7 @@ class IntervalSolution(NamedTuple):
 def find_optimal_centers(block: Block, k: int, max_value_count: int) -> IntervalSolution:
     """Solve each problem of `block`. One of more than `max_value_count` distinct values is binned first."""
     batch_size, n, _ = block.shape
-    values = to_host(block.data).toarray().T if block.is_sparse else to_host(block.data)[..., 0]
+    values = to_host(block.data.toarray()).T if block.is_sparse else to_host(block.data)[..., 0]
     weights = None if block.weights is None else to_host(block.weights)
 
     def solve_task(items: slice) -> IntervalSolution:
