@@ -270,7 +270,8 @@ def _get_spreads(topics: Sequence[Topic]) -> np.ndarray:
 
 def _format_label(topic: Topic, word_count: int, is_numbered: bool) -> str:
     words = ", ".join(truncate_text(word) for word in topic.words[:word_count])
-    words = textwrap.shorten(words, word_count * _LABEL_CHARACTERS_PER_WORD, placeholder="").rstrip(",")
+    max_length = word_count * _LABEL_CHARACTERS_PER_WORD + 1  # with the comma after a word of full length
+    words = textwrap.shorten(words, max_length, placeholder="", break_on_hyphens=False).rstrip(",")
     if not words:
         return str(topic.cluster)
     return f"{topic.cluster}: {words}" if is_numbered else words
