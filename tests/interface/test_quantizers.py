@@ -103,13 +103,15 @@ def test_codes_have_the_narrowest_unsigned_type(n_clusters, dtype):
 @for_each_class
 def test_memory_is_that_of_the_sample_and_one_block(quantizer_class, monkeypatch):
     rows = np.random.default_rng(0).random((30_000, 128), np.float32)
-    quantizer = quantizer_class(2, 4, sample_size=50, kernels="portable").fit(rows)
+    quantizer = quantizer_class(2, 4, sample_size=50, random_state=0, kernels="portable").fit(rows)
     monkeypatch.setattr(quantizer_rows, "_VALUES_PER_BLOCK", 500 * 128)
-    tracemalloc.start()
-    quantizer.fit(rows).encode(rows)
-    peak_bytes = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak_bytes < rows.nbytes / 3
+    peak_bytes = []
+    for row_count in (1000, len(rows)):
+        tracemalloc.start()
+        quantizer.fit(rows[:row_count]).encode(rows[:row_count])
+        peak_bytes.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert peak_bytes[1] - peak_bytes[0] < rows.nbytes / 10
 
 
 @for_each_class
