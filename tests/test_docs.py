@@ -81,7 +81,7 @@ def test_option_table_lists_the_keyword_only_parameters_of_kmeans():
 
 
 def test_textbook_command_clusters_unscaled_values(xkmeans):
-    (arguments,) = [text for text in find_commands(ROOT / "docs/command-line.md") if "lloyd" in text]
+    (arguments,) = [text for text in find_commands(ROOT / "docs/command-line.md") if "--steps" in text]
     arguments = [ROOT / word if word.startswith("examples/") else word for word in shlex.split(arguments)]
     assert xkmeans(*arguments, "--no-report", "--json")["scale"] == "none"
 

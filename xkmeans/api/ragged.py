@@ -65,7 +65,8 @@ def _replace_other_rows(matrix: InputData, is_selected: np.ndarray) -> InputData
         data.data[:] = data.data if is_selected.any() else 1
         return replace(matrix, data=data, copied=True)
     data = take_rows(context, matrix.data, context.asarray(indices, context.index_dtype))
-    if not (has_rows := is_selected.any(axis=1)).all():
+    has_rows = np.asarray(is_selected.any(axis=1))
+    if not has_rows.all():
         data = context.xp.where(context.asarray(has_rows[:, None, None]), data, 1)
     return replace(matrix, data=data, copied=True)
 
