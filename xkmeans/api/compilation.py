@@ -1,6 +1,7 @@
 """Filling the cache of the `cpu` kernels, by one small call of each kind."""
 
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (makes "bfloat16" a dtype name)
 import numpy as np
@@ -10,16 +11,12 @@ from .fit import kmeans
 from .result import Clustering
 
 DEFAULT_INPUT_TYPES = ("float32", "float64", "sparse-float32", "sparse-float64")
-_DENSE_KINDS = "biuf"
+_INTEGER_TYPES = [f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)]
+_OTHER_INPUT_TYPES = ("float16", "bfloat16", "bool", *_INTEGER_TYPES)
 
 
 def check_input_type(input_type: str) -> None:
-    try:
-        dtype = np.dtype(input_type)
-    except TypeError:
-        dtype = None
-    is_dense_type = dtype is not None and dtype.name == input_type and dtype.kind in _DENSE_KINDS
-    if not ((is_dense_type and dtype.itemsize <= 8) or input_type in (*DEFAULT_INPUT_TYPES, "bfloat16")):
+    if input_type not in (*DEFAULT_INPUT_TYPES, *_OTHER_INPUT_TYPES):
         raise ValueError(
             f"{input_type!r} is not an input type. Name a NumPy dtype such as float32, float16 or uint8, "
             "or sparse-float32 or sparse-float64."
@@ -55,14 +52,15 @@ def _call_each_kernel(input_type: str) -> None:
         rows = csr_array(rows[:2000])
     sample = rows[:300]
 
-    for k, data, options in [
+    fits: list[tuple[int, Any, dict[str, Any]]] = [
         (1024 if dtype_name == input_type else 8, rows, {}),
         (8, sample, {}),
         (8, sample, {"metric": "manhattan"}),
         (8, sample, {"size_max": 38}),
         (2, sample[:, :1], {}),
-    ]:
-        model = kmeans(data, k, max_iter=2, random_state=0, backend="numpy", kernels="cpu", **options)
+    ]
+    for k, data, options in fits:
+        kmeans(data, k, max_iter=2, random_state=0, backend="numpy", kernels="cpu", **options)
     for center_dtype in (np.float32, np.float64):
         centers = values[:8].astype(center_dtype).repeat(2, axis=0)  # ties are rescored in float64
         model = Clustering.from_centers(centers, backend="numpy", kernels="cpu")

@@ -196,7 +196,9 @@ class Clustering:
         context = get_array_context(self.centers)
         centers = context.xp.sort(context.to_accumulator_dtype(self.centers), axis=-2)
         midpoints = (centers[..., :-1, :] + centers[..., 1:, :]) / 2
-        return (self.preparation.inverse_transform(midpoints) if is_table else midpoints)[..., 0]
+        if self.preparation is not None and self.preparation.kind == "table":
+            midpoints = self.preparation.inverse_transform(midpoints)
+        return midpoints[..., 0]
 
     def predict(self, X: object) -> Array:
         """Label each row with its nearest centre. A tie goes to the lower index.

@@ -101,7 +101,7 @@ def _start_background_process(lock_path: Path, input_type: str) -> None:
         options["creationflags"] = subprocess.IDLE_PRIORITY_CLASS | subprocess.CREATE_NO_WINDOW
     else:
         options["process_group"] = 0  # the terminal's signals are for the parent
-    import_paths = [Path(__file__).parents[2], *filter(None, sys.path)]
+    import_paths = [str(Path(__file__).parents[2]), *filter(None, sys.path)]
     environment = os.environ | {
         "PYTHONPATH": os.pathsep.join(map(os.path.abspath, import_paths)),
         "NUMBA_CACHE_DIR": str(lock_path.parents[1]),
