@@ -70,6 +70,16 @@ def test_few_centers_are_shared_well_among_extreme_rows():
     assert max(kmeans(X, 12, random_state=seed).inertia for seed in range(3)) < 1.03 * expected
 
 
+@pytest.mark.slow
+def test_repeated_rows_do_not_waste_the_seeds_of_minibatches():
+    rng = np.random.default_rng(1)
+    shares = 1 / np.arange(1, 1801) ** 1.3
+    X = rng.normal(size=(1800, 24))[rng.choice(1800, 25_000, p=shares / shares.sum())]
+    assert (
+        kmeans(X, 600, random_state=0).inertia < 1.03 * ScikitLearnKMeans(600, random_state=0).fit(X).inertia_
+    )
+
+
 def test_two_centers_leave_the_local_optimum_at_a_small_distant_cluster():
     points = np.array([[-5.0, 0], [5, 0], [0, 16]])
     X = points.repeat([1450, 1450, 100], axis=0) + np.random.default_rng(0).normal(size=(3000, 2))

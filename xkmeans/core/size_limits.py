@@ -47,9 +47,10 @@ _MAX_TIGHT_RATIO = 2
 
 # Where the limits raise the inertia by this factor, far-apart rows share clusters. Which rows do so decides
 # the inertia, so several starts are compared on a few rows.
-_MIN_COMPARED_INERTIA_RATIO = 3
+_MIN_COMPARED_INERTIA_RATIO = 1.7
 _MAX_COMPARED_K = 256
 _MAX_COMPARED_STARTS = 8
+_MAX_STRATIFIED_ROWS = 2**18
 
 
 class PriceRule(AssignmentRule):
@@ -197,6 +198,9 @@ def _find_start(source: DataSource, run: Run, limits: SizeLimits) -> tuple[Array
     unlimited_inertia = sample.reduce_rows(INERTIA, Assignment(unlimited_centers))
     if not limited_inertia[0] > _MIN_COMPARED_INERTIA_RATIO * unlimited_inertia[0]:
         return centers, True
+    if n > sample_size:  # the best start depends on the groups' sizes, which the first sample only estimates
+        sample = Sampler(source, run.rng).draw_sample(min(_MAX_STRATIFIED_ROWS, source.sample_limit))
+        sample = _draw_stratified_sample(sample, unlimited_centers)
     return _compare_starts(sample, centers, sample_limits, run), False
 
 

@@ -174,6 +174,8 @@ def _search_by_minibatches(source: DataSource, run: Run) -> tuple[Array, Array, 
     sample = Sampler(source, run.rng).draw_sample(min(sample_size, source.sample_limit))
     if config.init == "auto" and config.start is None:
         seeds = init_random(sample, k, run.rng, 1)  # the moves correct them for less than k-means++ costs
+        if _count_distinct_seeds(sample, seeds) < tuning.MIN_DISTINCT_SEED_FRACTION * k:
+            seeds = init_in_rounds(sample, tuning.get_rough_seed_counts(k), run.rng)
     else:
         seeds = _choose_seeds(sample, run, 1, tuning.MINIBATCH_SEEDING_TRIALS)
     del sample
@@ -181,6 +183,13 @@ def _search_by_minibatches(source: DataSource, run: Run) -> tuple[Array, Array, 
     if run.callbacks.stopped:
         return seeds, seeds, None
     return seeds, *run_minibatch(source, seeds, run.rng, run.callbacks, keeps_bounds)
+
+
+def _count_distinct_seeds(source: DataSource, seeds: Array) -> int:
+    """By one projection of each, so that little is read from the device."""
+    context = source.context
+    direction = context.xp.sin(context.arange(seeds.shape[2], seeds.dtype) + 1)
+    return len(np.unique(to_host(context.xp.sum(seeds * direction, axis=2))))
 
 
 def _choose_seeds(source: DataSource, run: Run, batch_size: int, trial_count: int | None = None) -> Array:

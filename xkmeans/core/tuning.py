@@ -25,6 +25,7 @@ MIN_STREAMED_IMPROVEMENT_PER_TOL = 10  # larger, since each iteration of a strea
 GAIN_TIE_TOLERANCE = 1e-9  # relative; gains this close are equal, so rounding cannot decide between them
 MAX_GREEDY_BATCH_WORK = 2**32  # b × n × k × d; above it, the trials of greedy seeding dominate the time
 MINIBATCH_SEEDING_TRIALS = 2  # for init='k-means++' and `start`; merge-split moves correct the seeds
+MIN_DISTINCT_SEED_FRACTION = 0.9  # with more repeated rows among random seeds, the moves cannot correct them
 MIN_SEEDING_ROWS = 2**12
 MINIBATCH_SEEDING_ROWS_PER_CLUSTER = 4
 
