@@ -221,7 +221,7 @@ def _compare_starts(sample: InMemorySource, centers: Array, limits: SizeLimits, 
     config = run.config
     start_count = min(2 * _MAX_COMPARED_K // config.k, _MAX_COMPARED_STARTS)
     seeds = init_kmeans_plusplus(sample, config.k, run.rng, 1, start_count - 1)
-    starts = sample.context.xp.concat([centers, relocate_centers(sample, seeds, limits, run.rng)])
+    starts = sample.context.xp.concat([centers, relocate_centers(sample, seeds, limits, run.rng, noise=0.15)])
     rule = FlowRule(limits, np.zeros(starts.shape[:2]), _GAP_TOL_FACTOR * config.tol)
     result = _iterate_rule(sample, starts, rule, config.max_iter, _FLOW_TOL_FACTOR * config.tol)
     is_best = rule.costs <= rule.costs.min() * (1 + tuning.GAIN_TIE_TOLERANCE)

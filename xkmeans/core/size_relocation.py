@@ -26,12 +26,16 @@ Moves = tuple[np.ndarray, np.ndarray]  # the clusters that give up their centers
 
 
 def relocate_centers(
-    sample: InMemorySource, centers: Array, limits: SizeLimits, rng: np.random.Generator
+    sample: InMemorySource, centers: Array, limits: SizeLimits, rng: np.random.Generator, noise: float = 0.0
 ) -> Array:
-    """Lloyd iterations, in which the centers of small clusters split large ones."""
+    """Lloyd iterations, in which the centers of small clusters split large ones.
+
+    Each batch item misjudges the size of each cluster by the fraction `noise`, so that the items differ.
+    """
     context = sample.context
     batch_size, k, _ = centers.shape
     lower, upper = limits.scale_to_sample(sample.shape[1])
+    errors = rng.lognormal(0, noise, (batch_size, k)) if noise else np.ones((batch_size, k))
     for round_index in range(_MAX_ROUNDS):
         rows = np.full((batch_size, k), -1)  # towards which each moved center starts
         parents = np.zeros((batch_size, k), np.int64)
@@ -40,7 +44,9 @@ def relocate_centers(
             sizes = np.bincount(labels, minlength=k)
             moved, split = _choose_cluster_moves(sizes, lower, upper)
             if not len(moved) or round_index >= _MAX_CLUSTER_ROUNDS:
-                moved, split = _choose_group_moves(_find_groups(candidates, k), sizes, lower, upper)
+                moved, split = _choose_group_moves(
+                    _find_groups(candidates, k), sizes * errors[item], lower, upper
+                )
             offsets = (np.cumsum(sizes) - sizes)[split] + rng.integers(sizes[split])
             rows[item, moved] = np.argsort(labels, stable=True)[offsets]
             parents[item, moved] = split
