@@ -99,7 +99,7 @@ def main():
             worst_ratio = max(worst_ratio, ratio)
             print(f"{ratio:8.3f}", end="", flush=True)
         print()
-    sys.exit(worst_ratio > MAX_RATIO)
+    sys.exit(int(worst_ratio > MAX_RATIO))
 
 
 if __name__ == "__main__":
