@@ -93,7 +93,7 @@ def test_single_and_empty_clusters():
     assert compute_stability(points, kmeans(points, 1)) == [1]
     with pytest.warns(FewDistinctRowsWarning):
         model = kmeans(points, 3)
-    assert compute_stability(points, model) == [1, 1, 0]
+    assert compute_stability(points, model) == [float(weight > 0) for weight in model.weights]
 
 
 def test_unfitted_estimator_is_rejected():

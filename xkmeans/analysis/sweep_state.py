@@ -175,9 +175,12 @@ class SweepState:
         inertia = float(model.inertia)
         cluster_sizes = np.bincount(labels, self._weights) / self._weight_per_row
         k = model.centers.shape[0]
-        if self._is_exact_fit(inertia):  # drop the empty clusters, which are numbered last
-            k = int(np.flatnonzero(cluster_sizes)[-1]) + 1
-            model = replace(model, centers=model.centers[:k, ...])
+        if self._is_exact_fit(inertia):  # drop the empty clusters
+            nonempty = np.flatnonzero(cluster_sizes)
+            k = len(nonempty)
+            centers, weights = (select_rows(values, nonempty) for values in (model.centers, model.weights))
+            model = replace(model, centers=centers, weights=weights)
+            labels, distances = compute_assignment(self._matrix, model)
         total_size = float(cluster_sizes.sum())
         feature_count = self._matrix.shape[1]
         row_counts = count_cluster_rows(labels, self._weights, k)

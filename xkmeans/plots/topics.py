@@ -229,10 +229,8 @@ def _label_grid(ax: Axes, topics: Sequence[Topic], cells: np.ndarray) -> None:
         # A tab after punctuation lets a long tag wrap there, and is removed afterwards.
         label = re.sub(r"(?<=[:/_.])(?=\w)", "\t", _format_label(topic, 2, is_numbered=True))
         label = _GRID_WRAPPER.fill(label).replace("\t", "")
-        properties = get_literal_text_properties([label]) | {
-            "backgroundcolor": "#ffffffcc",
-            "in_layout": False,
-        }
+        properties = get_literal_text_properties([label])
+        properties.update(backgroundcolor="#ffffffcc", in_layout=False)
         ax.text(x, y - 0.25, label, size=8, ha="center", va="top", **properties)
     ax.set(xlim=(-0.7, cells[:, 0].max() + 0.7), ylim=(-0.9, cells[:, 1].max() + 0.4))
 
