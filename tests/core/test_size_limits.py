@@ -103,15 +103,17 @@ def test_larger_input_is_within_the_documented_gap(kind, tol, max_gap):
     assert_within_limits(X, result, 54, 56, max_gap)
 
 
-def test_minibatches_recover_equal_groups():
+# The default fit compares starts on such distant groups, in place of the mini-batches.
+@pytest.mark.parametrize(("algorithm", "phase"), [("auto", "search"), ("lloyd", "minibatch")])
+def test_many_rows_recover_equal_groups(algorithm, phase):
     rng = np.random.default_rng(0)
     groups = rng.permutation(np.arange(42_000) % 12)
     X = rng.normal(size=(12, 8))[groups] * 10 + rng.normal(size=(len(groups), 8))
     steps = []
-    result = kmeans(X, 12, size_max=3500, random_state=0, callback=steps.append)
+    result = kmeans(X, 12, size_max=3500, algorithm=algorithm, random_state=0, callback=steps.append)
     assert_within_limits(X, result, 3500, 3500)
     assert len(set(zip(groups, result.labels, strict=True))) == 12
-    assert "minibatch" in {step.phase for step in steps}
+    assert phase in {step.phase for step in steps}
 
 
 def test_centers_migrate_to_the_dense_region():
