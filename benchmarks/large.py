@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import xkmeans
-from xkmeans.api.fit import prepare_fit
+from xkmeans.api.fit import Fit
 from xkmeans.kernels.assignment import Assignment
 from xkmeans.kernels.reductions import STATISTICS
 from xkmeans.runtime.executor import execute_job
@@ -125,7 +125,7 @@ def measure_pass_seconds(data, centers, memory_limit):
     def time_fastest_pass(source):
         return min(time_call(run_pass, source)[1] for _ in range(PASS_REPEAT_COUNT))
 
-    job = prepare_fit(data, len(centers), None, {"memory_limit": memory_limit}).job
+    job = Fit(data, len(centers), None, {"memory_limit": memory_limit}).job
     return execute_job(replace(job, is_iterative=False), time_fastest_pass).value
 
 

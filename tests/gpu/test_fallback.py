@@ -17,7 +17,7 @@ from xkmeans.arrays import get_bfloat16_dtype, to_host
 from xkmeans.errors import Availability, FallbackWarning
 from xkmeans.kernels import block as block_module
 from xkmeans.kernels import replay
-from xkmeans.runtime import backends, executor, kernel_selection
+from xkmeans.runtime import backends, kernel_selection
 
 from ..reference import make_blobs
 from .blocks import BlockComparison
@@ -180,7 +180,7 @@ def gpu(monkeypatch):
 
     monkeypatch.setattr(backends, "probe_backend", lambda name: Availability(True, "a small GPU"))
     monkeypatch.setattr(backends, "_move_to_gpu", make_transfer(True))
-    monkeypatch.setattr(executor, "copy_to_host", make_transfer(False))
+    monkeypatch.setattr(backends, "copy_to_host", make_transfer(False))
     monkeypatch.setattr(block_module, "measure_norm_range", allocate_and_measure)
     return gpu
 

@@ -6,8 +6,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..api.fit import build_clustering, open_fit, prepare_fit, solve_request
-from ..api.model_input import match_without_reading, read_table_for_model
+from ..api.fit import Fit
+from ..api.model_input import match_rows
 from ..api.result import Clustering, replace_centers
 from ..arrays import Array, get_array_context, is_sparse, to_host
 from ..metrics import compute_inverse_norms
@@ -45,8 +45,7 @@ def preprocess_data(data: object, model: Clustering) -> object:
     is_unnamed = model.preparation is None and model.feature_names is None
     if is_unnamed or (is_prepared(data) and data.preparation == model.preparation):
         return data
-    rows = match_without_reading(data, model)
-    return read_table_for_model(data, model) if rows is None else rows
+    return match_rows(data, model)
 
 
 def get_feature_matrix(data: object, model: Clustering | None = None) -> Array:
@@ -81,8 +80,8 @@ def fit_without_warning(
     rows: Array, k: int, weights: np.ndarray | None, options: dict[str, Any]
 ) -> Clustering:
     """Run `kmeans` without the warning that `k` exceeds the number of distinct rows."""
-    with open_fit(replace(prepare_fit(rows, k, weights, options), empty_cluster_warning=None)) as request:
-        return build_clustering(request, execute_job(request.job, solve_request, request))
+    with Fit(rows, k, weights, options) as fit:
+        return fit.build_model(execute_job(fit.job, fit.solve))
 
 
 def compute_assignment(matrix: Array, model: Clustering) -> Assignment:

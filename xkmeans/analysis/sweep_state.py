@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..api.model_input import get_feature_names, get_input_paths, get_preparation
+from ..api.model_input import describe_input, get_preparation
 from ..api.result import Clustering
 from ..arrays import to_host
 from . import scores
@@ -57,12 +57,7 @@ class SweepState:
     ) -> None:
         self._matrix = get_feature_matrix(data)
         self._weights = get_row_weights(data, self._matrix, sample_weight)
-        self._input_fields: dict[str, Any] = {
-            "preparation": get_preparation(data),
-            "feature_names": get_feature_names(data),
-            "input_paths": get_input_paths(data),
-            "weight_column": getattr(data, "weight_column", None),
-        }
+        self._input_fields = describe_input(data)
         self._metric = options["metric"] or getattr(get_preparation(data), "metric", "euclidean")
         self._fit_options = options | {"metric": self._metric}
         self._sample_fit_options = {name: options[name] for name in _RESOURCE_OPTIONS} | {"random_state": 0}

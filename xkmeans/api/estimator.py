@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -24,8 +24,8 @@ from ..runtime.executor import execute_job
 from ..runtime.frames import is_frame
 from ..runtime.options import Init, Resources, Seed
 from ..runtime.validation import as_matrix, get_ndim, reshape_flat_array
-from ..utils.keywords import suggest_keywords
-from .fit import build_clustering, open_fit, prepare_fit, solve_request
+from ..utils.keywords import suggest_fields
+from .fit import Fit
 from .model_input import align_columns, get_feature_names
 from .partial_fit import fit_batch, restore_state
 from .result import Clustering, replace_centers
@@ -35,6 +35,8 @@ class EmptyClusterWarning(FewDistinctRowsWarning, ConvergenceWarning):
     """`FewDistinctRowsWarning`, in a form that filters for scikit-learn's warning also match."""
 
 
+@suggest_fields
+@dataclass(eq=False, repr=False)
 class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, BaseEstimator):
     """k-means with exact labels, as a scikit-learn estimator.
 
@@ -104,80 +106,52 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
     [0, 1]
     """
 
-    _minibatch_state: IncrementalState | None = None
-
-    @suggest_keywords
-    def __init__(
-        self,
-        n_clusters: int = 8,
-        *,
-        metric: str = "euclidean",
-        init: Init = "auto",
-        n_init: int | str = "auto",
-        max_iter: int = 300,
-        tol: float = 1e-4,
-        algorithm: str = "auto",
-        backend: str = "auto",
-        kernels: str = "auto",
-        random_state: Seed = None,
-        n_threads: int | None = None,
-        memory_limit: int | str | None = None,
-        callback: Callable[[Step], object] | None = None,
-        verbose: bool = False,
-        checkpoint: PathLike | None = None,
-        resume: bool = False,
-        compute_labels: bool = True,
-        size_min: ArrayLike | None = None,
-        size_max: ArrayLike | None = None,
-        copy_x: bool = True,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.metric = metric
-        self.init = init
-        self.n_init = n_init
-        self.max_iter = max_iter
-        self.tol = tol
-        self.algorithm = algorithm
-        self.backend = backend
-        self.kernels = kernels
-        self.random_state = random_state
-        self.n_threads = n_threads
-        self.memory_limit = memory_limit
-        self.callback = callback
-        self.verbose = verbose
-        self.checkpoint = checkpoint
-        self.resume = resume
-        self.compute_labels = compute_labels
-        self.size_min = size_min
-        self.size_max = size_max
-        self.copy_x = copy_x
+    n_clusters: int = 8
+    _: KW_ONLY
+    metric: str = "euclidean"
+    init: Init = "auto"
+    n_init: int | str = "auto"
+    max_iter: int = 300
+    tol: float = 1e-4
+    algorithm: str = "auto"
+    backend: str = "auto"
+    kernels: str = "auto"
+    random_state: Seed = None
+    n_threads: int | None = None
+    memory_limit: int | str | None = None
+    callback: Callable[[Step], object] | None = None
+    verbose: bool = False
+    checkpoint: PathLike | None = None
+    resume: bool = False
+    compute_labels: bool = True
+    size_min: ArrayLike | None = None
+    size_max: ArrayLike | None = None
+    copy_x: bool = True
 
     def fit(self, X: object, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Cluster the rows of `X`, and return the estimator. `y` is ignored."""
         _reject_batch(X)
-        request = prepare_fit(X, self.n_clusters, sample_weight, vars(self))
-        if request.options.run_count > 1 and not (isinstance(self.init, str) or callable(self.init)):
-            message = f"init gives the centres, so there is one run in place of n_init={self.n_init}."
-            warn_caller(message, RuntimeWarning)
-        with open_fit(replace(request, empty_cluster_warning=EmptyClusterWarning)) as request:
-            self._store_result(build_clustering(request, execute_job(request.job, solve_request, request)))
+        with Fit(X, self.n_clusters, sample_weight, vars(self)) as fit:
+            if fit.options.run_count > 1 and fit.options.has_given_centers:
+                message = f"init gives the centres, so there is one run in place of n_init={self.n_init}."
+                warn_caller(message, RuntimeWarning)
+            self._store_result(fit.build_model(execute_job(fit.job, fit.solve), EmptyClusterWarning))
         self._store_feature_names(X)
-        self._minibatch_state = None
+        self._minibatch_state: IncrementalState | None = None
         return self
 
     def partial_fit(self, X: object, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
         """Update the model with one more batch. `labels_` and `inertia_` are then those of this batch."""
         _reject_batch(X)
-        state = self._minibatch_state
+        state = getattr(self, "_minibatch_state", None)
         batch_count = 0 if state is None else self.n_iter_
         previous = self._get_model(X) if hasattr(self, "result_") else None
         if previous is not None:
             if state is None or previous.centers is not self.result_.centers:
                 state = restore_state(previous)
             X = align_columns(X, previous.feature_names)
-        result, self._minibatch_state = fit_batch(
-            X, self.n_clusters, sample_weight, vars(self), state, batch_count
-        )
+        fit = Fit(X, self.n_clusters, sample_weight, vars(self))
+        result, self._minibatch_state = fit_batch(fit, state, batch_count)
         if previous is None:
             self._store_feature_names(X)
         else:
@@ -249,9 +223,8 @@ class KMeans(ClassNamePrefixFeaturesOutMixin, TransformerMixin, ClusterMixin, Ba
         if X is not None and result.preparation is None and not is_stored(X):
             shape: tuple[int, ...] = () if is_torch_array(X) else getattr(X, "shape", ())
             has_other_dimension = len(shape) == 2 and shape[1] != self.n_features_in_
-            has_other_names = (
-                hasattr(self, "feature_names_in_") and get_feature_names(X) != result.feature_names
-            )
+            has_names = hasattr(self, "feature_names_in_")
+            has_other_names = has_names and get_feature_names(X) != result.feature_names
             if has_other_names or has_other_dimension:  # scikit-learn's own errors and warnings
                 validate_data(self, X, skip_check_array=True, reset=False)
         result = replace_centers(result, self.cluster_centers_)

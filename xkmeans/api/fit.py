@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import fields, replace
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..arrays import Array, to_host
 from ..core.callback import CallbackDispatcher, Step
-from ..core.solve import Solution, solve_kmeans
+from ..core.solve import Solution, find_best_run, finish_fit
 from ..core.strategy import FitConfig
 from ..errors import FewDistinctRowsWarning, warn_caller
 from ..io.paths import PathLike
@@ -34,18 +34,10 @@ from ..runtime.validation import (
 )
 from ..sources import DataSource, InMemorySource
 from ..sources.base import NO_DIRECTION_MESSAGE
-from ..transport.limits import SizeLimits
 from ..utils.keywords import suggest_keywords
 from ..utils.progress import show_progress_bar
-from ..utils.text import format_count, format_list, parse_bytes
-from .model_input import (
-    expand_rows,
-    get_feature_names,
-    get_input_paths,
-    get_preparation,
-    match_centers,
-    select_usable_weights,
-)
+from ..utils.text import format_count, format_list
+from .model_input import describe_input, match_centers
 from .result import Clustering
 from .size_limits import format_digests, validate_size_limits
 
@@ -159,155 +151,135 @@ def kmeans(
         from .ragged import fit_masked_rows  # which imports this module
 
         return fit_masked_rows(reshape_flat_array(X), k, sample_weight, mask, keywords)
-    with open_fit(prepare_fit(reshape_flat_array(X), k, sample_weight, keywords)) as request:
-        return build_clustering(request, execute_job(request.job, solve_request, request))
+    with Fit(reshape_flat_array(X), k, sample_weight, keywords) as fit:
+        return fit.build_model(execute_job(fit.job, fit.solve), FewDistinctRowsWarning)
 
 
-@dataclass(frozen=True)
-class FitRequest:
-    """The validated arguments of a fit."""
+class Fit(ExitStack):
+    """The validated arguments of a fit. Its context holds the checkpoint, which success removes."""
 
-    job: Job
-    options: Options
-    input_fields: dict[str, Any]  # the fields of `Clustering` that describe the input's columns and files
-    usable: np.ndarray | None  # for shards with missing vectors: the mask of the file rows that `job` holds
-    size_limits: SizeLimits | None
-    seed: int = 0  # set by `open_fit`
-    empty_cluster_warning: type[Warning] | None = FewDistinctRowsWarning
+    def __init__(
+        self, X: object, k: int, sample_weight: ArrayLike | None, keywords: Mapping[str, Any]
+    ) -> None:
+        """`keywords` holds any fields of `Options` and `Resources`."""
+        super().__init__()
+        k = as_positive_integer("k (n_clusters)", k)
+        options = Options(**_select_fields(Options, keywords))
+        resources = Resources(**_select_fields(Resources, keywords))
+        rows = X
+        if is_prepared(X):
+            rows = X.matrix
+            sample_weight = X.weights if sample_weight is None else sample_weight
+        matrix = as_source(rows, resources.memory_bytes)
+        warn_of_image(matrix)
+        if isinstance(matrix.data, Shards):
+            X = matrix.data
+        self.input_fields = describe_input(X)
+        init = match_centers(options.init, X)
+        self.options = replace(options, init=init, start=match_centers(options.start, X))
+        metric_name = options.metric or getattr(self.input_fields["preparation"], "metric", "euclidean")
+        weights = as_weights(sample_weight, matrix)
+        self.job = Job(matrix, weights, k, METRICS[metric_name], resources, is_iterative=True)
+        self.size_limits = validate_size_limits(self.job, options)
 
+    def __enter__(self) -> Self:
+        self.job, self.seed = self.enter_context(attach_checkpoint(self.job, self.options))
+        return self
 
-def prepare_fit(
-    X: object, k: int, sample_weight: ArrayLike | None, keywords: Mapping[str, Any]
-) -> FitRequest:
-    """Validate the arguments. `keywords` holds any fields of `Options` and `Resources`."""
-    k = as_positive_integer("k (n_clusters)", k)
-    options = Options(**_select_fields(Options, keywords))
-    resources = Resources(**_select_fields(Resources, keywords))
-    rows = X
-    if is_prepared(X):
-        rows = X.matrix
-        sample_weight = X.weights if sample_weight is None else sample_weight
-    matrix = as_source(rows, parse_bytes(resources.memory_limit))
-    warn_of_image(matrix)
-    usable = None
-    if isinstance(matrix.data, Shards):
-        X = matrix.data
-        usable = X.get_usable_mask()
-    preparation = get_preparation(X)
-    options = replace(options, init=match_centers(options.init, X), start=match_centers(options.start, X))
-    metric = METRICS[options.metric or getattr(preparation, "metric", None) or "euclidean"]
-    weights = as_weights(select_usable_weights(sample_weight, usable), matrix)
-    job = Job(matrix, weights, k, metric, resources, is_iterative=True)
-    input_fields = {
-        "preparation": preparation,
-        "feature_names": get_feature_names(X),
-        "input_paths": get_input_paths(X),
-        "weight_column": getattr(X, "weight_column", None) if is_prepared(X) else None,
-    }
-    return FitRequest(job, options, input_fields, usable, validate_size_limits(job, options))
+    def solve(self, source: DataSource, row_operations: Sequence[RowOperation] = ()) -> Solution:
+        """Run the core. `row_operations` are computed in the same pass as the labels."""
+        config = self.make_config(source)
+        with show_progress_bar("Seeding", self.options.verbose) as set_description:
+            reports_steps = self.options.verbose or config.has_callback
+            callback = partial(self._report_step, set_description) if reports_steps else None
+            result = find_best_run(source, config, CallbackDispatcher(callback))
+            return finish_fit(source, config, result, row_operations)
 
+    def make_config(self, source: DataSource) -> FitConfig:
+        """Check the options against the rows, and move any given centers to the rows' backend."""
+        options = self.options
+        k = self.job.k
+        row_count = source.shape[1]
+        if k > row_count:
+            raise ValueError(f"Cannot make {k} clusters from {row_count} rows (n_samples={row_count}).")
+        _check_some_row_has_direction(source)
+        start = options.start
+        if start is not None:
+            start = as_centers(start, "start", source.shape, source.metric, source.context, source.dtype)
+            if start.shape[1] > k:
+                raise ValueError(f"start has {start.shape[1]} centres, more than the {k} clusters requested.")
+        return FitConfig(
+            k=k,
+            init=options.init if isinstance(options.init, str) else partial(self._load_init, source),
+            start=start,
+            searches=options.algorithm != "lloyd",
+            n_init=1 if options.has_given_centers else options.run_count,
+            max_iter=options.max_iter,
+            tol=float(options.tol),
+            seed=self.seed,
+            checkpoint=self.job.checkpoint,
+            compute_labels=options.compute_labels,
+            limits=self.size_limits,
+            has_callback=options.callback is not None,
+        )
 
-@contextmanager
-def open_fit(request: FitRequest) -> Iterator[FitRequest]:
-    """Yield `request` with its seed and its checkpoint, which is removed if the block succeeds."""
-    with attach_checkpoint(request.job, request.options) as (job, seed):
-        yield replace(request, job=job, seed=seed)
+    def build_model(
+        self, job_result: JobResult[Solution], empty_cluster_warning: type[Warning] | None = None
+    ) -> Clustering:
+        """The solution as the input's type of array."""
+        matrix = self.job.matrix
+        solution = job_result.value
+        result = solution.result
+        if self.size_limits is None and empty_cluster_warning is not None:
+            _warn_of_empty_clusters(self.job, to_host(result.weights), empty_cluster_warning)
+        has_labels = solution.labels is not None
+        return Clustering(
+            centers=matrix.convert_output(result.centers),
+            labels=matrix.convert_row_output(solution.labels) if has_labels else None,
+            inertia=matrix.convert_scalar_output(solution.inertia) if has_labels else None,
+            weights=matrix.convert_output(result.weights) if has_labels else None,
+            n_iter=matrix.convert_scalar_output(result.n_iter),
+            converged=matrix.convert_scalar_output(result.converged),
+            backend=job_result.backend,
+            kernels=job_result.kernels,
+            notes=job_result.notes,
+            metric=self.job.metric.name,
+            resources=self.job.resources,
+            size_min=convert_limit(self.options.size_min),
+            size_max=convert_limit(self.options.size_max),
+            row_digests=None if solution.row_digest is None else format_digests(solution.row_digest),
+            **self.input_fields,
+        )
 
+    def _load_init(self, source: DataSource, run_index: int) -> Array:
+        """The centers (b, k, d) that `init` holds or returns, on the rows' backend."""
+        job = self.job
+        init = self.options.init
+        if callable(init):
+            if job.is_partitioned or job.matrix.batched:
+                raise ValueError("A function as init needs one 2-D matrix in memory. Pass centres instead.")
+            data = job.matrix.data
+            random_state = np.random.RandomState(np.random.MT19937(self.seed + run_index))
+            init = init(data if data.ndim == 2 else data[0, ...], job.k, random_state=random_state)
+        centers = as_centers(init, "init", source.shape, source.metric, source.context, source.dtype)
+        if centers.shape[1] != job.k:
+            raise ValueError(f"init has {centers.shape[1]} centres, but {job.k} clusters were requested.")
+        return centers
 
-def solve_request(
-    source: DataSource, request: FitRequest, row_operations: Sequence[RowOperation] = ()
-) -> Solution:
-    """Run the core. `row_operations` are computed in the same pass as the labels."""
-    with _open_callbacks(request) as callbacks:
-        return solve_kmeans(source, make_fit_config(source, request), callbacks, row_operations)
-
-
-def make_fit_config(source: DataSource, request: FitRequest) -> FitConfig:
-    """Check the options against the rows, and move any given centers to the rows' backend."""
-    job = request.job
-    options = request.options
-    k = job.k
-    row_count = source.shape[1]
-    if k > row_count:
-        raise ValueError(f"Cannot make {k} clusters from {row_count} rows (n_samples={row_count}).")
-    _check_some_row_has_direction(source)
-    start = options.start
-    if start is not None:
-        start = as_centers(start, "start", source.shape, source.metric, source.context, source.dtype)
-        if start.shape[1] > k:
-            raise ValueError(f"start has {start.shape[1]} centres, more than the {k} clusters requested.")
-    return FitConfig(
-        k=k,
-        init=options.init if isinstance(options.init, str) else partial(_load_given_centers, source, request),
-        start=start,
-        searches=options.algorithm != "lloyd",
-        n_init=options.run_count if isinstance(options.init, str) or callable(options.init) else 1,
-        max_iter=options.max_iter,
-        tol=float(options.tol),
-        seed=request.seed,
-        checkpoint=job.checkpoint,
-        compute_labels=options.compute_labels,
-        limits=request.size_limits,
-        has_callback=options.callback is not None,
-    )
-
-
-def build_clustering(request: FitRequest, job_result: JobResult[Solution]) -> Clustering:
-    """The solution as the input's type of array."""
-    matrix = request.job.matrix
-    solution = job_result.value
-    result = solution.result
-    if request.size_limits is None and request.empty_cluster_warning is not None:
-        _warn_of_empty_clusters(request.job, to_host(result.weights), request.empty_cluster_warning)
-
-    def convert_scalar(values: np.ndarray) -> float | Array:
-        return matrix.convert_output(values) if matrix.batched else values.item()
-
-    labels = inertia = weights = None
-    if solution.labels is not None:
-        labels = expand_rows(matrix.convert_output(solution.labels), request.usable)
-        inertia = convert_scalar(to_host(solution.inertia))
-        weights = matrix.convert_output(result.weights)
-    return Clustering(
-        centers=matrix.convert_output(result.centers),
-        labels=labels,
-        inertia=inertia,
-        n_iter=convert_scalar(result.n_iter),
-        converged=convert_scalar(result.converged),
-        weights=weights,
-        backend=job_result.backend,
-        kernels=job_result.kernels,
-        notes=job_result.notes,
-        metric=request.job.metric.name,
-        resources=request.job.resources,
-        size_min=convert_limit(request.options.size_min),
-        size_max=convert_limit(request.options.size_max),
-        row_digests=None if solution.row_digest is None else format_digests(solution.row_digest),
-        **request.input_fields,
-    )
+    def _report_step(self, set_description: Callable[[str], None], step: Step) -> object:
+        """Update the progress bar, and call the user's callback."""
+        options = self.options
+        run_text = f"Run {step.run + 1} of {options.run_count}: " if options.run_count > 1 else ""
+        step_text = f", step {step.iteration}" if step.iteration else ""
+        set_description(run_text + _PHASE_DESCRIPTIONS[step.phase] + step_text)
+        if options.callback is None:
+            return None
+        centers_copy = self.job.matrix.convert_output(step.centers + 0.0)
+        return options.callback(replace(step, centers=centers_copy))
 
 
 def _select_fields(data_class: type, keywords: Mapping[str, Any]) -> dict[str, Any]:
     return {field.name: keywords[field.name] for field in fields(data_class) if field.name in keywords}
-
-
-def _load_given_centers(source: DataSource, request: FitRequest, run_index: int) -> Array:
-    """The centers (b, k, d) that `init` holds or returns, on the rows' backend."""
-    init = request.options.init
-    if callable(init):
-        init = _call_init_function(init, request.job, request.seed + run_index)
-    centers = as_centers(init, "init", source.shape, source.metric, source.context, source.dtype)
-    if centers.shape[1] != request.job.k:
-        raise ValueError(f"init has {centers.shape[1]} centres, but {request.job.k} clusters were requested.")
-    return centers
-
-
-def _call_init_function(function: Callable[..., ArrayLike], job: Job, seed: int) -> ArrayLike:
-    if job.is_partitioned or job.matrix.batched:
-        raise ValueError("A function as init needs one 2-D matrix in memory. Pass the centres instead.")
-    data = job.matrix.data
-    random_state = np.random.RandomState(np.random.MT19937(seed))
-    return function(data if data.ndim == 2 else data[0, ...], job.k, random_state=random_state)
 
 
 def _check_some_row_has_direction(source: DataSource) -> None:
@@ -318,24 +290,6 @@ def _check_some_row_has_direction(source: DataSource) -> None:
     if weights is not None and not (has_weight := weights.any(axis=1)).all():
         prefix = f"Batch item {np.argmin(has_weight)}: " if len(weights) > 1 else ""
         raise ValueError(prefix + NO_DIRECTION_MESSAGE)
-
-
-@contextmanager
-def _open_callbacks(request: FitRequest) -> Iterator[CallbackDispatcher]:
-    """Yield the dispatcher that updates the progress bar and calls the user's callback."""
-    options = request.options
-    with show_progress_bar("Seeding", options.verbose) as set_description:
-
-        def report_step(step: Step) -> object:
-            run_text = f"Run {step.run + 1} of {options.run_count}: " if options.run_count > 1 else ""
-            step_text = f", step {step.iteration}" if step.iteration else ""
-            set_description(run_text + _PHASE_DESCRIPTIONS[step.phase] + step_text)
-            if options.callback is None:
-                return None
-            centers_copy = request.job.matrix.convert_output(step.centers + 0.0)
-            return options.callback(replace(step, centers=centers_copy))
-
-        yield CallbackDispatcher(report_step if options.verbose or options.callback is not None else None)
 
 
 def _warn_of_empty_clusters(job: Job, weights: np.ndarray, category: type[Warning]) -> None:

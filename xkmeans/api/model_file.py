@@ -25,15 +25,14 @@ from ..io.distances import is_geographic
 from ..io.paths import PathLike, check_no_input_overwrite
 from ..metrics import METRICS
 from ..utils.atomic import replace_atomically
-from .refit import validate_names
-from .result import Clustering
+from .result import Clustering, validate_names
 
 FORMAT_VERSION = 3
 _CLUSTERING_VERSION = 2
 
 _SCALAR_FIELDS = ("inertia", "n_iter", "converged")  # for a batch, one value for each item
-_TEXT_FIELDS = ("backend", "kernels", "metric")
-_LIMIT_FIELDS = ("size_min", "size_max")
+_REQUIRED_FIELDS = ("backend", "kernels", "metric", *_SCALAR_FIELDS, "notes")
+_OPTIONAL_FIELDS = ("feature_names", "size_min", "size_max", "row_digests", "weight_column", "drift_baseline")
 _OPTIONAL_ARRAYS = ("labels", "weights")
 # By `kind`: the package and class. They are imported on use, because they import Arrow or SciPy.
 _PREPROCESSOR_CLASSES = {
@@ -58,37 +57,21 @@ _CORRUPTION_ERRORS = (
 def write_model(model: Clustering, path: PathLike, quantizer: dict[str, Any] | None = None) -> None:
     """`quantizer` is the state of a quantizer whose codebooks are the batch `model`."""
     check_no_input_overwrite(model.input_paths, [Path(path)])
-    arrays = {
-        name: to_host(array) for name in _OPTIONAL_ARRAYS if (array := getattr(model, name)) is not None
-    }
+    array_names = [name for name in _OPTIONAL_ARRAYS if getattr(model, name) is not None]
     header: dict[str, Any] = {"format": "xkmeans", "version": _CLUSTERING_VERSION, "written_by": __version__}
     if quantizer is not None:
         header |= {"version": FORMAT_VERSION, "quantizer": quantizer}
-    header |= {name: getattr(model, name) for name in _TEXT_FIELDS}
-    for name in _SCALAR_FIELDS:
-        value = getattr(model, name)
-        header[name] = to_host(value).tolist() if model.centers.ndim == 3 and value is not None else value
-    header["notes"] = model.notes
-    header["arrays"] = list(arrays)
-    header["feature_names"] = model.feature_names
-    header |= {name: getattr(model, name) for name in _LIMIT_FIELDS}
-    header["row_digests"] = model.row_digests
-    header["names"] = list(model.names.items())
-    header["weight_column"] = model.weight_column
-    header["drift_baseline"] = model.drift_baseline
-    header["preparation"] = None
+    header |= {name: getattr(model, name) for name in _REQUIRED_FIELDS + _OPTIONAL_FIELDS}
+    header |= {"arrays": array_names, "names": list(model.names.items()), "preparation": None}
     if model.preparation is not None:
         kind = "coordinates" if is_geographic(model) else model.preparation.kind
         header["preparation"] = {"kind": kind, "state": model.preparation.to_json()}
         if getattr(model.preparation, "needs_format_3", False):
             header["version"] = FORMAT_VERSION
-    members: dict[str, Any] = {
-        "header": np.frombuffer(json.dumps(header).encode(), np.uint8),
-        "centers": to_host(model.centers),
-        **arrays,
-    }
+    header_text = json.dumps(header, default=lambda array: to_host(array).tolist())
+    arrays: dict[str, Any] = {name: to_host(getattr(model, name)) for name in ("centers", *array_names)}
     with replace_atomically(path) as temporary_path, temporary_path.open("wb") as file:
-        np.savez(file, **members)
+        np.savez(file, header=np.frombuffer(header_text.encode(), np.uint8), **arrays)
 
 
 def load(path: PathLike) -> Clustering | Any:
@@ -133,9 +116,8 @@ def load_centers(path: PathLike, metric: str) -> Clustering:
     """A model from the centers in a `.npy` file."""
     try:
         # Mapping checks the declared shape against the size of the file.
-        return Clustering.from_centers(
-            np.array(np.lib.format.open_memmap(os.fspath(path), "r")), metric=metric
-        )
+        centers = np.lib.format.open_memmap(os.fspath(path), "r")
+        return Clustering.from_centers(np.array(centers), metric=metric)
     except (ValueError, TypeError, EOFError, OverflowError) as error:
         raise ValueError(f"{os.fspath(path)} does not hold centres (k, d): {error}") from error
 
@@ -156,31 +138,31 @@ def _read_model(archive: zipfile.ZipFile, header: dict[str, Any], file_size: int
         raise ValueError("its labels do not match its centers")
     if header["metric"] not in METRICS:
         raise ValueError(f"its metric is {header['metric']!r}")
-    fields |= {name: header[name] for name in _TEXT_FIELDS}
+    fields |= {name: header[name] for name in _REQUIRED_FIELDS}
+    fields |= {name: header.get(name) for name in _OPTIONAL_FIELDS}
     for name in _SCALAR_FIELDS:
-        value = header[name]
-        fields[name] = np.array(value) if centers.ndim == 3 and value is not None else value
-    fields |= {name: header.get(name) for name in _LIMIT_FIELDS}
-    if (feature_names := header.get("feature_names")) is not None:
-        if len(feature_names) != centers.shape[-1]:
-            raise ValueError("its feature_names do not match its centers")
-        fields["feature_names"] = tuple(map(str, feature_names))
-    if (row_digests := header.get("row_digests")) is not None:
-        fields["row_digests"] = tuple(map(str, row_digests))
+        if centers.ndim == 3 and fields[name] is not None:
+            fields[name] = np.array(fields[name])
+    fields["notes"] = tuple(fields["notes"])
+    for name in ("feature_names", "row_digests"):
+        if fields[name] is not None:
+            fields[name] = tuple(map(str, fields[name]))
+    if fields["feature_names"] is not None and len(fields["feature_names"]) != centers.shape[-1]:
+        raise ValueError("its feature_names do not match its centers")
     fields["names"] = validate_names(dict(header.get("names", ())), centers.shape[-2])
-    fields["weight_column"] = header.get("weight_column")
-    fields["drift_baseline"] = header.get("drift_baseline")
     if (preparation := header["preparation"]) is not None:
         module_name, class_name = _PREPROCESSOR_CLASSES[preparation["kind"]]
-        fields["preparation"] = getattr(import_module(module_name), class_name).from_json(
-            preparation["state"]
-        )
-    return Clustering(centers=centers, notes=tuple(header["notes"]), **fields)
+        preprocessor_class = getattr(import_module(module_name), class_name)
+        fields["preparation"] = preprocessor_class.from_json(preparation["state"])
+    return Clustering(centers=centers, **fields)
 
 
 def _make_quantizer(model: Clustering, state: dict[str, Any]) -> Any:
     quantizer_class = getattr(import_module("xkmeans"), _QUANTIZER_CLASSES[state["kind"]])
-    return quantizer_class._from_saved(model.centers, state)
+    quantizer = quantizer_class(*model.centers.shape[:2], **state["options"])
+    quantizer._model = model
+    quantizer._feature_names = state["columns"]
+    return quantizer
 
 
 def _read_array(archive: zipfile.ZipFile, name: str, file_size: int) -> np.ndarray:

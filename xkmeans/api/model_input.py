@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..io.columns import are_positional_names
 from ..io.paths import detect_format
@@ -21,7 +20,17 @@ if TYPE_CHECKING:
     from ..io.shards.base import Shard
     from ..io.tables import Dataset
     from ..io.tables.raw_table import SourceFile
-    from .result import Clustering
+    from .predictor import Predictor
+
+
+def describe_input(X: object) -> dict[str, Any]:
+    """The fields of a `Clustering` that record the columns and the files of its input."""
+    return {
+        "preparation": get_preparation(X),
+        "feature_names": get_feature_names(X),
+        "input_paths": get_input_paths(X),
+        "weight_column": getattr(X, "weight_column", None) if is_prepared(X) else None,
+    }
 
 
 def get_feature_names(X: object) -> tuple[str, ...] | None:
@@ -52,7 +61,7 @@ def get_input_paths(X: object) -> tuple[Path, ...]:
     return tuple(file.path.absolute() for file in files if file.path is not None)
 
 
-def get_vector_column(model: "Clustering") -> str | None:
+def get_vector_column(model: "Predictor") -> str | None:
     """The name of the column of vectors that the model was fitted on, if it was."""
     preparation = model.preparation
     return preparation.column if preparation is not None and preparation.kind == "vectors" else None
@@ -63,7 +72,7 @@ def takes_raw_numbers(preparation: "Preprocessor | None") -> bool:
     return preparation is None or preparation.kind == "vectors"
 
 
-def get_model_columns(model: "Clustering") -> list[str] | None:
+def get_model_columns(model: "Predictor") -> list[str] | None:
     """The columns to read from Parquet shards, for a model that `takes_raw_numbers`."""
     if (vector_column := get_vector_column(model)) is not None:
         return [vector_column]
@@ -72,34 +81,25 @@ def get_model_columns(model: "Clustering") -> list[str] | None:
     return list(model.feature_names)
 
 
-def match_input(X: object, model: "Clustering") -> tuple[object, np.ndarray | None]:
-    """New rows in the model's column order and units, and the mask of the rows that were kept, if any."""
-    rows = match_without_reading(X, model)
-    if rows is None:
-        dataset = read_table_for_model(X, model)
-        return dataset.matrix, dataset.usable
-    return rows, rows.get_usable_mask() if isinstance(rows, Shards) else None
-
-
-def match_without_reading(X: object, model: "Clustering") -> object:
-    """`X` as a matrix, frame or shards in the model's column order, or None if it needs the table reader."""
+def match_rows(X: object, model: "Predictor") -> Any:
+    """`X` in the model's column order and units: a matrix, a frame, shards, or a newly read `Dataset`."""
     preparation = model.preparation
     if is_prepared(X):
         if X.preparation == preparation or (takes_raw_numbers(preparation) and X.preparation is None):
             return X.matrix
         if preparation is not None:
-            return None
+            return read_table_for_model(X, model)
         assert X.preparation is not None
         names = X.preparation.tags if X.preparation.kind == "tags" else X.preparation.columns
         indices = _find_column_indices(names, model.feature_names)
         return X.matrix if indices is None else X.matrix[:, indices]
     if not takes_raw_numbers(preparation):
-        return None
+        return read_table_for_model(X, model)
     if is_stored(X) and not isinstance(X, np.memmap):
-        return open_shards_for_model(X, model)
+        return _open_files(X, model)
     vector_column = get_vector_column(model)
     if vector_column is not None and _has_named_columns(X, vector_column, model.centers.shape[-1]):
-        return None
+        return read_table_for_model(X, model)
     return align_columns(X, model.feature_names)
 
 
@@ -122,14 +122,12 @@ def match_centers(centers: Any, X: object) -> Any:
     preparation = get_preparation(X)
     if preparation is not None and preparation.kind == "table":
         return preparation.read_centers(centers)
-    names = (
-        preparation.tags if preparation is not None and preparation.kind == "tags" else get_feature_names(X)
-    )
+    names = getattr(preparation, "tags", None) or get_feature_names(X)
     return align_columns(centers, names, "The frame of centres")
 
 
-def open_shards_for_model(source: object, model: "Clustering") -> Shards | None:
-    """`source` as shards with the model's columns, or None if it names a table that cannot be streamed."""
+def _open_files(source: object, model: "Predictor") -> "Shards | Dataset":
+    """`source` as shards with the model's columns, or as a table if its format cannot be streamed."""
     columns = get_model_columns(model)
     if isinstance(source, Shards):
         if source.feature_names is None or _find_column_indices(source.feature_names, columns) is None:
@@ -138,12 +136,12 @@ def open_shards_for_model(source: object, model: "Clustering") -> Shards | None:
     items = expand_source(source)
     table_paths = [item for item in items if isinstance(item, Path) and not is_array_file(item)]
     if any(detect_format(path) != "parquet" for path in table_paths):
-        return None
+        return read_table_for_model(source, model)
     return read_shards(items, vector=columns if table_paths else None)
 
 
 def read_table_for_model(
-    source: object, model: "Clustering", vector: str | None = None, **options: Any
+    source: object, model: "Predictor", vector: str | None = None, **options: Any
 ) -> "Dataset":
     """Read a table as the model's input was read. `vector` overrides the model's column of vectors."""
     from ..io.tables import TablePreprocessor, read_table
@@ -162,24 +160,6 @@ def read_table_for_model(
             "model has no medians to fill them with. Fill them, or fit on the result of read_table."
         )
     return dataset
-
-
-def expand_rows(values: np.ndarray, usable: np.ndarray | None) -> np.ndarray:
-    """`values`, which has an entry for each usable row, with −1 or NaN inserted for the other rows."""
-    if usable is None:
-        return values
-    fill_value = np.nan if values.dtype.kind == "f" else -1
-    expanded = np.full((len(usable), *values.shape[1:]), fill_value, values.dtype)
-    expanded[usable] = values
-    return expanded
-
-
-def select_usable_weights(sample_weight: ArrayLike | None, usable: np.ndarray | None) -> ArrayLike | None:
-    if sample_weight is None or usable is None:
-        return sample_weight
-    if np.shape(sample_weight) not in ((), usable.shape):
-        raise ValueError(f"sample_weight has shape {np.shape(sample_weight)}, but X has {len(usable)} rows.")
-    return np.broadcast_to(sample_weight, usable.shape)[usable]
 
 
 def _has_named_columns(X: object, vector_column: str, dimension: int) -> bool:

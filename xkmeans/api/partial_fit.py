@@ -1,11 +1,8 @@
 """`partial_fit`: updating a model with one batch of rows at a time."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..arrays import HOST, to_host
 from ..arrays.nested import move_nested
@@ -16,8 +13,9 @@ from ..core.solve import Solution, find_best_run, label_rows
 from ..kernels.statistics import ClusterStatistics
 from ..runtime.executor import execute_job
 from ..runtime.job import JobResult
+from ..runtime.options import draw_seed
 from ..sources import DataSource
-from .fit import FitRequest, build_clustering, make_fit_config, prepare_fit
+from .fit import Fit
 from .result import Clustering
 
 
@@ -34,17 +32,11 @@ def restore_state(model: Clustering) -> IncrementalState:
 
 
 def fit_batch(
-    X: object,
-    k: int,
-    sample_weight: ArrayLike | None,
-    options: Mapping[str, Any],
-    state: IncrementalState | None,
-    batch_count: int,
+    fit: Fit, state: IncrementalState | None, batch_count: int
 ) -> tuple[Clustering, IncrementalState]:
     """The model after one more batch, with that batch's labels and inertia; and the next call's `state`."""
-    request = prepare_fit(X, k, sample_weight, options)
-    job = request.job
-    if request.size_limits is not None:
+    job = replace(fit.job, is_iterative=state is None)
+    if fit.size_limits is not None:
         raise ValueError("partial_fit cannot keep size limits, which apply to all the rows at once. Use fit.")
     if not job.metric.additive:
         raise ValueError(
@@ -55,30 +47,24 @@ def fit_batch(
             f"The model's centres have shape {state.centers.shape[1:]}, "
             f"but n_clusters={job.k} and X has {job.matrix.shape[2]} features."
         )
-    job_result = execute_job(
-        replace(job, is_iterative=state is None), _update_state, request, state, batch_count
-    )
+    job_result = execute_job(job, _update_state, fit, state, batch_count)
     solution, state = job_result.value
-    request = replace(request, empty_cluster_warning=None)  # later batches may fill a cluster
-    return build_clustering(request, JobResult(solution, *job_result[1:])), state
+    return fit.build_model(JobResult(solution, *job_result[1:])), state
 
 
 def _update_state(
-    source: DataSource, request: FitRequest, state: IncrementalState | None, batch_count: int
+    source: DataSource, fit: Fit, state: IncrementalState | None, batch_count: int
 ) -> tuple[Solution, IncrementalState]:
     if state is None:
-        config = make_fit_config(source, replace(request, seed=request.options.draw_seed()))
-        if isinstance(config.init, str):
-            centers = find_best_run(source, config, CallbackDispatcher()).centers
-        else:
+        fit.seed = draw_seed(fit.options.random_state)
+        config = fit.make_config(source)
+        if callable(config.init):
             centers = config.init(0)
+        else:
+            centers = find_best_run(source, config, CallbackDispatcher()).centers
         state = IncrementalState(centers, ClusterStatistics.make_zeros(source.context, *centers.shape))
-    else:
-        state = move_nested(state, source.context)
-    state = update_incrementally(source, state)
+    state = update_incrementally(source, move_nested(state, source.context))
     weights = state.statistics.weights
     result = LloydResult(state.centers, None, weights, np.array([batch_count + 1]), np.array([False]))
-    solution = (
-        label_rows(source, result) if request.options.compute_labels else Solution(result, None, None, [])
-    )
+    solution = label_rows(source, result) if fit.options.compute_labels else Solution(result, None, None, [])
     return solution, move_nested(state, HOST)

@@ -4,15 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ..arrays import (
-    Array,
-    generate_slices,
-    get_array_context,
-    get_center_dtype,
-    is_sparse,
-    take_rows,
-    to_host,
-)
+from ..arrays import Array, generate_slices, get_array_context, get_center_dtype, is_sparse, to_host
 from ..io.shards import Shards
 from ..runtime.validation import as_matrix, as_source
 from .model_input import align_columns, get_feature_names, get_input_paths
@@ -31,39 +23,36 @@ class QuantizerRows:
             matrix = as_matrix(X)
         if matrix.batched:
             raise ValueError(f"A quantiser takes one 2-D matrix; got shape {matrix.shape}.")
-        self._data = matrix.data
-        if isinstance(self._data, Shards) and (usable := self._data.get_usable_mask()) is not None:
-            raise ValueError(f"Row {np.argmin(usable)} of X has no vector, so it cannot have a code.")
+        if matrix.usable is not None:
+            raise ValueError(f"Row {np.argmin(matrix.usable)} of X has no vector, so it cannot have a code.")
+        self._matrix = matrix
         _, self.row_count, self.dimension = matrix.shape
         self.feature_names = get_feature_names(X)
-        self.paths = get_input_paths(self._data)
+        self.paths = get_input_paths(matrix.data)
         self.output_context = matrix.output_context
         self.block_rows = max(1, _VALUES_PER_BLOCK // self.dimension)
 
     def take_rows(self, indices: np.ndarray) -> Array:
         """The rows at ascending `indices`."""
-        data = self._data
+        data = self._matrix.data
         if isinstance(data, Shards):
             return _convert_rows(data.take_rows(indices, self.block_rows), indices)
-        context = get_array_context(data)
-        device_indices = context.asarray(indices, context.index_dtype)
-        if is_sparse(data):
-            return _convert_rows(data[device_indices].toarray(), indices)
-        return _convert_rows(take_rows(context, data, device_indices[None, :])[0, ...], indices)
+        return _convert_rows(self._matrix.take_rows(indices), indices)
 
     def iterate_blocks(self) -> Iterator[tuple[slice, Array]]:
-        data = self._data
+        data = self._matrix.data
         ranges = list(generate_slices(self.row_count, self.block_rows))
         if isinstance(data, Shards):
             blocks = data.read_ranges(ranges)
         else:
-            blocks = (data[rows].toarray() if is_sparse(data) else data[0, rows, :] for rows in ranges)
+            blocks = (data[rows] if is_sparse(data) else data[0, rows, :] for rows in ranges)
         for rows, block in zip(ranges, blocks, strict=True):
             yield rows, _convert_rows(block, range(rows.start, rows.stop))
 
 
 def _convert_rows(rows: Array, indices: np.ndarray | range) -> Array:
     """Check `rows` here, because the kernels would report positions within the block or the subvector."""
+    rows = rows.toarray() if is_sparse(rows) else rows
     context = get_array_context(rows)
     rows = context.xp.astype(rows, get_center_dtype(context, rows.dtype), copy=False)
     is_finite = context.xp.isfinite(rows)

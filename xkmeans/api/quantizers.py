@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -14,11 +13,11 @@ from ..arrays import Array, generate_slices, get_array_context, move_array, to_h
 from ..core.incremental import fit_codebooks
 from ..io.paths import PathLike
 from ..runtime.executor import execute_job
-from ..runtime.options import Options, Resources, Seed, as_positive_integer
+from ..runtime.options import Resources, Seed, as_positive_integer, draw_seed
 from ..runtime.validation import as_labels
-from ..utils.keywords import suggest_keywords
+from ..utils.keywords import suggest_fields, suggest_keywords
 from ..utils.sampling import draw_row_indices
-from .fit import kmeans, prepare_fit
+from .fit import Fit, kmeans
 from .model_file import write_model
 from .quantizer_rows import QuantizerRows
 from .result import Clustering
@@ -29,30 +28,31 @@ _MAX_ONLINE_WIDTH = 32
 _MIN_ONLINE_ROWS_PER_CLUSTER = 64
 
 
+@dataclass(eq=False, kw_only=True)
 class Quantizer(ABC):
     """Several codebooks of k centers each. A row's code has one index for each codebook."""
 
     kind: ClassVar[str]  # in the model file
 
-    def __init__(
-        self, n_clusters: int, sample_size: int | None, random_state: Seed, resources: Resources
-    ) -> None:
-        self.n_clusters = as_positive_integer("n_clusters", n_clusters)
-        self.sample_size = _SAMPLE_ROWS_PER_CLUSTER * self.n_clusters
-        if sample_size is not None:
-            self.sample_size = as_positive_integer("sample_size", sample_size)
-        self.random_state = random_state
-        self._resources = resources
-        self._codebooks: Array = None
+    sample_size: int | None = None
+    random_state: Seed = None
+    backend: str = "auto"
+    kernels: str = "auto"
+    n_threads: int | None = None
+
+    def __post_init__(self) -> None:
+        self.n_clusters: int = as_positive_integer("n_clusters", self.n_clusters)
+        if self.sample_size is None:
+            self.sample_size = _SAMPLE_ROWS_PER_CLUSTER * self.n_clusters
+        self.sample_size = as_positive_integer("sample_size", self.sample_size)
+        self._resources = Resources(self.backend, self.kernels, self.n_threads)
+        self._model: Clustering | None = None
         self._feature_names: tuple[str, ...] | None = None
-        self._input_paths: tuple[Path, ...] = ()
 
     @property
     def codebooks(self) -> Array:
         """The centres of each codebook, as one 3-D array."""
-        if self._codebooks is None:
-            raise ValueError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        return self._codebooks
+        return self._get_model().centers
 
     def fit(self, X: object) -> Self:
         """Train the codebooks on at most `sample_size` rows of `X`, and return the quantiser.
@@ -63,18 +63,17 @@ class Quantizer(ABC):
             The rows. Of files, only the sample is held in memory.
         """
         rows = QuantizerRows(X)
-        seed = Options(random_state=self.random_state).draw_seed()
-        indices = draw_row_indices(rows.row_count, self.sample_size, seed)
+        seed = draw_seed(self.random_state)
+        indices = draw_row_indices(rows.row_count, self.sample_size or rows.row_count, seed)
         if len(indices) < self.n_clusters:
             raise ValueError(
                 f"n_clusters={self.n_clusters:,} needs at least as many rows, but X has "
                 f"{rows.row_count:,} and sample_size is {self.sample_size:,}."
             )
-        self._codebooks = move_array(
-            self._train_codebooks(rows.take_rows(indices), seed), rows.output_context
-        )
+        codebooks = move_array(self._train_codebooks(rows.take_rows(indices), seed), rows.output_context)
+        model = Clustering.from_centers(codebooks, **vars(self._resources))
+        self._model = replace(model, input_paths=rows.paths)
         self._feature_names = rows.feature_names
-        self._input_paths = rows.paths
         return self
 
     def decode(self, codes: ArrayLike) -> Array:
@@ -104,24 +103,15 @@ class Quantizer(ABC):
         path : path
             The file. It is replaced whole or not at all, and must not be an input of the fit.
         """
-        model = replace(self._make_model(), input_paths=self._input_paths)
-        state = {"kind": self.kind, "options": self._get_saved_options(), "columns": self._feature_names}
-        write_model(model, path, quantizer=state)
+        options = {name: getattr(self, name) for name in ("sample_size", "balanced") if hasattr(self, name)}
+        state = {"kind": self.kind, "options": options, "columns": self._feature_names}
+        write_model(self._get_model(), path, quantizer=state)
 
-    @classmethod
-    def _from_saved(cls, codebooks: np.ndarray, state: dict[str, Any]) -> Self:
-        codebook_count, n_clusters, _ = codebooks.shape
-        quantizer = cls(codebook_count, n_clusters, **state["options"])
-        quantizer._codebooks = codebooks
-        quantizer._feature_names = state["columns"]
-        return quantizer
-
-    def _get_saved_options(self) -> dict[str, Any]:
-        return {"sample_size": self.sample_size}
-
-    def _make_model(self) -> Clustering:
+    def _get_model(self) -> Clustering:
         """The codebooks as a batch of models."""
-        return Clustering.from_centers(self.codebooks, **vars(self._resources))
+        if self._model is None:
+            raise ValueError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
+        return self._model
 
     def _fit_codebook(self, rows: Array, seed: int, **options: Any) -> Clustering:
         return kmeans(rows, self.n_clusters, random_state=seed, **vars(self._resources), **options)
@@ -130,7 +120,7 @@ class Quantizer(ABC):
         """The codes on the host, in the narrowest unsigned type. `dimension` is that of the fitted rows."""
         if rows.dimension != dimension:
             raise ValueError(f"X has {rows.dimension} columns, but the quantiser was fitted on {dimension}.")
-        model = self._make_model()
+        model = self._get_model()
         codes = np.empty((rows.row_count, model.centers.shape[0]), np.min_scalar_type(self.n_clusters - 1))
         for row_range, block in rows.iterate_blocks():
             codes[row_range] = to_host(self._label_block(model, block)).T
@@ -147,6 +137,8 @@ class Quantizer(ABC):
     def _decode_indices(self, indices: Array) -> Array: ...
 
 
+@suggest_fields
+@dataclass(eq=False)
 class ProductQuantizer(Quantizer):
     """Compress each row to one index for each of its subvectors.
 
@@ -184,20 +176,12 @@ class ProductQuantizer(Quantizer):
 
     kind = "product"
 
-    @suggest_keywords
-    def __init__(
-        self,
-        n_subvectors: int,
-        n_clusters: int = 256,
-        *,
-        sample_size: int | None = None,
-        random_state: Seed = None,
-        backend: str = "auto",
-        kernels: str = "auto",
-        n_threads: int | None = None,
-    ) -> None:
-        super().__init__(n_clusters, sample_size, random_state, Resources(backend, kernels, n_threads))
-        self.n_subvectors = as_positive_integer("n_subvectors", n_subvectors)
+    n_subvectors: int
+    n_clusters: int = 256
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.n_subvectors = as_positive_integer("n_subvectors", self.n_subvectors)
 
     def encode(self, X: object) -> Array:
         """Find the nearest centre of each subvector of each row.
@@ -225,7 +209,7 @@ class ProductQuantizer(Quantizer):
         _, row_count, width = subvectors.shape
         if width > _MAX_ONLINE_WIDTH or row_count < _MIN_ONLINE_ROWS_PER_CLUSTER * self.n_clusters:
             return self._fit_codebook(subvectors, seed, compute_labels=False).centers
-        job = prepare_fit(subvectors, self.n_clusters, None, vars(self._resources)).job
+        job = Fit(subvectors, self.n_clusters, None, vars(self._resources)).job
         return execute_job(job, fit_codebooks, self.n_clusters, seed).value
 
     def _label_block(self, model: Clustering, block: Array) -> Array:
@@ -233,7 +217,7 @@ class ProductQuantizer(Quantizer):
 
     def _decode_indices(self, indices: Array) -> Array:
         xp = get_array_context(indices).xp
-        subvectors = self._make_model().decode(indices.T)
+        subvectors = self._get_model().decode(indices.T)
         dimension = self.n_subvectors * subvectors.shape[2]
         return xp.reshape(xp.permute_dims(subvectors, (1, 0, 2)), (indices.shape[0], dimension))
 
@@ -243,6 +227,8 @@ class ProductQuantizer(Quantizer):
         return xp.permute_dims(xp.reshape(rows, (rows.shape[0], self.n_subvectors, -1)), (1, 0, 2))
 
 
+@suggest_fields
+@dataclass(eq=False)
 class ResidualQuantizer(Quantizer):
     """Compress each row to a sequence of indices, from coarse to fine, whose centres sum to about the row.
 
@@ -281,22 +267,14 @@ class ResidualQuantizer(Quantizer):
 
     kind = "residual"
 
-    @suggest_keywords
-    def __init__(
-        self,
-        n_levels: int,
-        n_clusters: int = 256,
-        balanced: bool = False,
-        *,
-        sample_size: int | None = None,
-        random_state: Seed = None,
-        backend: str = "auto",
-        kernels: str = "auto",
-        n_threads: int | None = None,
-    ) -> None:
-        super().__init__(n_clusters, sample_size, random_state, Resources(backend, kernels, n_threads))
-        self.n_levels = as_positive_integer("n_levels", n_levels)
-        self.balanced = bool(balanced)
+    n_levels: int
+    n_clusters: int = 256
+    balanced: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.n_levels = as_positive_integer("n_levels", self.n_levels)
+        self.balanced = bool(self.balanced)
 
     @suggest_keywords
     def encode(self, X: object, *, unique: bool = False) -> Array:
@@ -343,11 +321,8 @@ class ResidualQuantizer(Quantizer):
         return get_array_context(block).xp.stack(labels)
 
     def _decode_indices(self, indices: Array) -> Array:
-        model = self._make_model()
+        model = self._get_model()
         return sum(model[level].decode(indices[:, level]) for level in range(self.n_levels))
-
-    def _get_saved_options(self) -> dict[str, Any]:
-        return super()._get_saved_options() | {"balanced": self.balanced}
 
     def _separate_codes(self, rows: QuantizerRows, codes: np.ndarray) -> None:
         """Reassign the last index, in place, within each prefix in which a code is repeated.
@@ -356,7 +331,7 @@ class ResidualQuantizer(Quantizer):
         """
         from scipy.optimize import linear_sum_assignment
 
-        model = self._make_model()
+        model = self._get_model()
         groups = self._find_colliding_groups(codes)
         largest_size = max(map(len, groups), default=1)
         for chunk in generate_slices(len(groups), rows.block_rows // largest_size):

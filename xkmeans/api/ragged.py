@@ -9,38 +9,38 @@ from numpy.typing import ArrayLike
 
 from ..arrays import Array, get_array_context, is_sparse, move_array, take_rows, to_host
 from ..runtime.executor import execute_job
-from ..runtime.options import convert_limit
+from ..runtime.options import convert_limit, draw_seed
 from ..runtime.validation import InputData, as_matrix
-from .fit import FitRequest, build_clustering, open_fit, prepare_fit, solve_request
+from .fit import Fit
 from .result import Clustering
 
 
 def fit_masked_rows(
     X: object, k: int, sample_weight: ArrayLike | None, mask: ArrayLike, keywords: Mapping[str, Any]
 ) -> Clustering:
-    request = prepare_fit(X, k, sample_weight, {**keywords, "size_min": None, "size_max": None})
-    job = request.job
-    if job.is_partitioned or request.options.checkpoint is not None:
+    fit = Fit(X, k, sample_weight, {**keywords, "size_min": None, "size_max": None})
+    job = fit.job
+    if job.is_partitioned or fit.options.checkpoint is not None:
         raise ValueError(
             "mask needs rows in memory, without checkpoint. Give the other rows sample_weight=0."
         )
     is_selected = _validate_mask(mask, job.matrix)
     if is_selected.any() and (keywords["size_min"] is not None or keywords["size_max"] is not None):
-        return _fit_within_limits(request, is_selected, keywords)
+        return _fit_within_limits(fit, is_selected, keywords)
 
     # The other rows get a weight of 0. A problem with no weight is fitted to its first row alone.
     weights = is_selected * (1.0 if job.weights is None else job.weights)
     has_weight = weights.max(axis=1, keepdims=True) > 0
     weights[~has_weight[:, 0], 0] = 1
-    job = replace(job, matrix=_replace_other_rows(job.matrix, is_selected), weights=weights)
-    model = _run_fit(replace(request, job=job, empty_cluster_warning=None))
+    fit.job = replace(job, matrix=_replace_other_rows(job.matrix, is_selected), weights=weights)
+    with fit:
+        model = fit.build_model(execute_job(fit.job, fit.solve))
     if model.labels is None:
         return model
     xp = job.matrix.output_context.xp
     labels = xp.where(job.matrix.convert_output(is_selected), model.labels, -1)
-    return replace(
-        model, labels=labels, weights=xp.where(job.matrix.convert_output(has_weight), model.weights, 0.0)
-    )
+    cluster_weights = xp.where(job.matrix.convert_output(has_weight), model.weights, 0.0)
+    return replace(model, labels=labels, weights=cluster_weights)
 
 
 def _validate_mask(mask: Array, matrix: InputData) -> np.ndarray:
@@ -71,20 +71,18 @@ def _replace_other_rows(matrix: InputData, is_selected: np.ndarray) -> InputData
     return replace(matrix, data=data, copied=True)
 
 
-def _fit_within_limits(
-    request: FitRequest, is_selected: np.ndarray, keywords: Mapping[str, Any]
-) -> Clustering:
+def _fit_within_limits(fit: Fit, is_selected: np.ndarray, keywords: Mapping[str, Any]) -> Clustering:
     """Size limits count rows, so each problem is fitted to a copy of its selected rows."""
-    matrix = request.job.matrix
-    k = request.job.k
+    matrix = fit.job.matrix
+    k = fit.job.k
     batch_size, _, dimension = matrix.shape
-    seed = request.options.draw_seed()
+    seed = draw_seed(fit.options.random_state)
+    keywords = {**keywords, "random_state": seed, "metric": fit.job.metric.name}
     models = {}
     for item in np.flatnonzero(is_selected.any(axis=1)).tolist():
         try:
-            models[item] = _run_fit(
-                _prepare_problem(request, item, is_selected[item], {**keywords, "random_state": seed})
-            )
+            with _prepare_problem(fit, item, is_selected[item], keywords) as problem:
+                models[item] = problem.build_model(execute_job(problem.job, problem.solve))
         except ValueError as error:
             if not matrix.batched:
                 raise
@@ -111,29 +109,19 @@ def _fit_within_limits(
         name: matrix.convert_output(values) if matrix.batched or values.ndim > 1 else values.item()
         for name, values in fields.items()
     }
-    return replace(first_model, **outputs, **request.input_fields, row_digests=tuple(digests))
+    return replace(first_model, **outputs, **fit.input_fields, row_digests=tuple(digests))
 
 
-def _prepare_problem(
-    request: FitRequest, item: int, is_selected: np.ndarray, keywords: dict[str, Any]
-) -> FitRequest:
-    job = request.job
-    data = job.matrix.data
-    context = get_array_context(data)
-    indices = context.asarray(np.flatnonzero(is_selected), context.index_dtype)
-    rows = data[indices] if is_sparse(data) else context.xp.take(data[item, ...], indices, axis=0)
+def _prepare_problem(fit: Fit, item: int, is_selected: np.ndarray, keywords: Mapping[str, Any]) -> Fit:
+    job = fit.job
+    rows = job.matrix.take_rows(np.flatnonzero(is_selected), item)
     weights = None if job.weights is None else job.weights[item, is_selected]
     # With only one upper limit, a problem of fewer than k rows gives each row a cluster.
     size_min, size_max = (convert_limit(keywords[name]) for name in ("size_min", "size_max"))
     may_have_few_rows = not size_min and not isinstance(size_max, list)
     k = min(job.k, rows.shape[0]) if may_have_few_rows else job.k
-    init = request.options.init
-    if not (isinstance(init, str) or callable(init)):
+    init = fit.options.init
+    if fit.options.has_given_centers:
         centers = as_matrix(init, "init").to_dense()
         init = centers[min(item, centers.shape[0] - 1), ...] if k == job.k else "auto"
-    return prepare_fit(rows, k, weights, keywords | {"init": init, "metric": job.metric.name})
-
-
-def _run_fit(request: FitRequest) -> Clustering:
-    with open_fit(request) as request:
-        return build_clustering(request, execute_job(request.job, solve_request, request))
+    return Fit(rows, k, weights, {**keywords, "init": init})

@@ -1,58 +1,42 @@
-"""The result of a fit, which predicts, transforms and saves."""
+"""The result of a fit: its fields, its names, its display and its refit."""
 
 from __future__ import annotations
 
-import math
 import operator
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..arrays import Array, get_array_context, get_center_dtype, move_array, take_rows, to_host
+from ..arrays import Array, get_array_context, get_center_dtype, to_host
 from ..io.distances import convert_distances
 from ..io.paths import PathLike
-from ..kernels.assignment import Assignment
-from ..kernels.reductions import INERTIA
-from ..kernels.row_operations import ASSIGNED_DISTANCES, DISTANCES, LABELS, RowOperation, make_top_operations
+from ..kernels.row_operations import ASSIGNED_DISTANCES, LABELS
 from ..metrics import METRICS
-from ..runtime.backends import get_requested_backend
-from ..runtime.executor import execute_job
-from ..runtime.job import Job
-from ..runtime.kernel_selection import get_small_predictor
-from ..runtime.options import Resources, as_positive_integer, check_choice
-from ..runtime.validation import (
-    as_centers,
-    as_labels,
-    as_matrix,
-    as_source,
-    as_weights,
-    is_prepared,
-    reshape_flat_array,
-)
-from ..sources import DataSource
-from ..utils.caching import cached_property
+from ..runtime.options import Resources, check_choice
+from ..runtime.validation import as_centers, as_matrix, is_prepared
 from ..utils.keywords import suggest_keywords
 from ..utils.notebook import MAX_DISPLAYED_ROWS, format_html_table
-from ..utils.text import format_count, parse_bytes
-from .model_input import expand_rows, get_feature_names, match_input, select_usable_weights, takes_raw_numbers
-from .refit import refit_model, validate_names
-from .size_limits import AssignRows, select_assignment
+from ..utils.text import format_count
+from .model_input import get_feature_names, match_rows, takes_raw_numbers
+from .predictor import Predictor
+from .size_limits import select_assignment
 
 if TYPE_CHECKING:
     from ..analysis import DriftBaseline
     from ..io.preprocessors import Preprocessor
 
-# Up to this many rows, building a job takes longer than labelling the rows.
-_SMALL_PREDICT_MAX_ROWS = 16
 _MAX_DISPLAYED_COLUMNS = 10
+_NAME = re.compile(r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]+")  # no control characters or undecodable bytes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Clustering:
+class Clustering(Predictor):
     """The result of a fit, and the model for new rows.
 
     For a batch, the arrays and numbers have a first axis of length b, and ``model[i]`` is one problem.
@@ -200,99 +184,6 @@ class Clustering:
             midpoints = self.preparation.inverse_transform(midpoints)
         return midpoints[..., 0]
 
-    def predict(self, X: object) -> Array:
-        """Label each row with its nearest centre. A tie goes to the lower index.
-
-        Parameters
-        ----------
-        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
-            The rows. Named columns are matched by name. A model of a table or of tag sets takes raw rows.
-
-        Returns
-        -------
-        array (n,) or (b, n)
-            The labels. A table's row with no usable value gets −1.
-
-        Examples
-        --------
-        >>> from xkmeans import Clustering
-        >>> model = Clustering.from_centers([[0], [10]])
-        >>> model.predict([[3], [7]]).tolist()
-        [0, 1]
-        """
-        if (
-            type(X) is np.ndarray
-            and X.shape[1:] == self._small_predict_row_shape
-            and 0 < len(X) <= _SMALL_PREDICT_MAX_ROWS
-        ):
-            predictor = get_small_predictor(self.centers, self.resources.kernels)
-            labels = None if predictor is None else predictor(X, self.centers, METRICS[self.metric])
-            if labels is not None:
-                return labels
-        return self._map_rows(X, [LABELS])[0]
-
-    def nearest(self, X: object, top: int | None = None) -> tuple[Array, Array]:
-        """Find each row's nearest centres, and its distances from them.
-
-        Parameters
-        ----------
-        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
-            The rows, in any form that `predict` takes.
-        top : int, default=None
-            The number of centres for each row, nearest first. None finds one, and omits the last axis.
-
-        Returns
-        -------
-        labels, distances : array (n,) or (n, top)
-            The indices of the centres, and the distances as `transform` measures them.
-
-        Examples
-        --------
-        >>> from xkmeans import Clustering
-        >>> model = Clustering.from_centers([[0], [10]])
-        >>> labels, distances = model.nearest([[7]], top=2)
-        >>> labels.tolist(), distances.tolist()
-        ([[1, 0]], [[3.0, 7.0]])
-        """
-        operations = (
-            [LABELS, ASSIGNED_DISTANCES] if top is None else make_top_operations(self.validate_top(top))
-        )
-        labels, distances = self._map_rows(X, operations)
-        return labels, convert_distances(distances, self)
-
-    @suggest_keywords
-    def assign(
-        self, X: object, *, size_min: ArrayLike | None = None, size_max: ArrayLike | None = None
-    ) -> Array:
-        """Label the rows of `X` at the least total cost that meets limits on the clusters' sizes.
-
-        The centres do not move, and the limits of the fit do not apply. Without limits this is `predict`.
-
-        Parameters
-        ----------
-        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
-            The rows, in any form that `predict` takes.
-        size_min : int or array (k,), default=None
-            The fewest rows in each cluster. None allows empty clusters.
-        size_max : int or array (k,), default=None
-            The most rows in each cluster.
-
-        Returns
-        -------
-        labels : array (n,) or (b, n)
-            The cluster of each row.
-
-        Examples
-        --------
-        >>> from xkmeans import Clustering
-        >>> model = Clustering.from_centers([[0.0], [10.0]])
-        >>> model.assign([[0], [1], [2], [9]], size_max=2).tolist()
-        [0, 0, 1, 1]
-        """
-        if size_min is None and size_max is None:
-            return self.predict(X)
-        return self._map_rows(X, [LABELS], (size_min, size_max))[0]
-
     @suggest_keywords
     def find_assignment(
         self, X: object, *, size_min: ArrayLike | None = None, size_max: ArrayLike | None = None
@@ -325,99 +216,10 @@ class Clustering:
         >>> model.find_assignment(X)[1].tolist()
         [1.0, 1.0, 3.0, 3.0]
         """
-        labels, distances = self._map_rows(X, [LABELS, ASSIGNED_DISTANCES], (size_min, size_max))
+        job = self._make_job(X)
+        assign_rows = select_assignment(self, job, size_min, size_max)
+        labels, distances = self._map_rows(job, [LABELS, ASSIGNED_DISTANCES], assign_rows)
         return labels, convert_distances(distances, self)
-
-    def validate_top(self, top: int) -> int:
-        """Return `top` as an int, or raise ValueError unless it is from 1 to k."""
-        top = as_positive_integer("top", top)
-        if top > (k := self.centers.shape[-2]):
-            raise ValueError(f"top={top:,} is more than the model's {k:,} centres.")
-        return top
-
-    def transform(self, X: object) -> Array:
-        """Compute the distance from each row to each centre.
-
-        Parameters
-        ----------
-        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
-            The rows, in any form that `predict` takes.
-
-        Returns
-        -------
-        array (n, k) or (b, n, k)
-            According to `metric`: the Euclidean distance, not squared; 1 − cos; or the Manhattan distance.
-            For a model of coordinates, the great-circle distance in km.
-
-        Examples
-        --------
-        >>> from xkmeans import Clustering
-        >>> model = Clustering.from_centers([[0], [10]])
-        >>> model.transform([[7]]).tolist()
-        [[7.0, 3.0]]
-        """
-        return convert_distances(self._map_rows(X, [DISTANCES])[0], self)
-
-    def score(self, X: object, sample_weight: ArrayLike | None = None) -> float | Array:
-        """Compute minus the inertia of `X` under these centres, so that larger is better.
-
-        Parameters
-        ----------
-        X : array (n, d) or (b, n, d), data frame, sparse matrix or path
-            The rows, in any form that `predict` takes.
-        sample_weight : array (n,) or (b, n), default=None
-            The weight of each row.
-
-        Returns
-        -------
-        float or array (b,)
-
-        Examples
-        --------
-        >>> from xkmeans import Clustering
-        >>> model = Clustering.from_centers([[0], [10]])
-        >>> model.score([[7]])
-        -9.0
-        """
-        if sample_weight is None and is_prepared(X) and X.preparation == self.preparation:
-            sample_weight = X.weights
-        job, _ = self._make_job(X, sample_weight)
-        inertia = execute_job(job, _compute_inertia, self.centers).value
-        return job.matrix.convert_output(-inertia) if job.matrix.batched else -to_host(inertia).item()
-
-    def decode(self, labels: ArrayLike) -> Array:
-        """Replace each label by its centre.
-
-        Parameters
-        ----------
-        labels : array of integers
-            Of any shape. For a batch of models, the first axis has length b.
-
-        Returns
-        -------
-        array (..., d)
-            Rows of `centers`, as the type of array that `labels` is. The label −1 gives a row of NaN.
-
-        Examples
-        --------
-        >>> from xkmeans import Clustering
-        >>> model = Clustering.from_centers([[0], [10]])
-        >>> model.decode([1, 1, 0]).tolist()
-        [[10.0], [10.0], [0.0]]
-        """
-        *batch_shape, k, dimension = self.centers.shape
-        indices = as_labels(labels, "labels", range(-1, k), get_array_context(self.centers))
-        shape = tuple(indices.shape)
-        if list(shape[: len(batch_shape)]) != batch_shape:
-            raise ValueError(f"This model is a batch of {batch_shape[0]} fits, but labels has shape {shape}.")
-        context = get_array_context(indices)
-        xp = context.xp
-        centers = xp.reshape(move_array(self.centers, context), (-1, k, dimension))
-        batch_size = centers.shape[0]
-        nan_rows = context.full((batch_size, 1, dimension), math.nan, centers.dtype)
-        indices = xp.reshape(indices, (batch_size, math.prod(shape) // batch_size))
-        rows = take_rows(context, xp.concat([nan_rows, centers], axis=1), indices + 1)
-        return xp.reshape(rows, (*shape, dimension))
 
     def with_names(self, names: Mapping[int, str]) -> Self:
         """Give names to clusters. They are saved with the model, and appear in its reports and labels files.
@@ -481,8 +283,29 @@ class Clustering:
         >>> refitted.centers.tolist(), refitted.names
         ([[1.0], [12.0]], {1: 'VIP'})
         """
-        options = {"size_min": size_min, "size_max": size_max, "max_iter": max_iter, "tol": tol}
-        return refit_model(self, data, sample_weight, options)
+        from .fit import kmeans  # which imports this module
+
+        model = remove_clipping(self)
+        weight_column = getattr(data, "weight_column", None) or self.weight_column
+        rows = match_rows(data, model)
+        if is_prepared(data) and rows is data.matrix:
+            rows = data
+        if sample_weight is None and weight_column is not None and hasattr(rows, "with_weights"):
+            rows = rows.with_weights(weight_column)
+        refitted = kmeans(
+            rows,
+            self.centers.shape[-2],
+            sample_weight=sample_weight,
+            metric=self.metric,
+            init=self.centers,
+            size_min=size_min,
+            size_max=size_max,
+            max_iter=max_iter,
+            tol=tol,
+            **vars(self.resources),
+        )
+        refitted = replace(refitted, preparation=model.preparation, feature_names=self.feature_names)
+        return replace(refitted, names=self.names, weight_column=weight_column)
 
     def __repr__(self) -> str:
         *batch_shape, k, dimension = self.centers.shape
@@ -537,45 +360,6 @@ class Clustering:
 
         write_model(self, path)
 
-    @cached_property
-    def _small_predict_row_shape(self) -> tuple[int, ...] | None:
-        """The shape of a row for the small predictor, or None if this model cannot use it."""
-        is_host_matrix = type(self.centers) is np.ndarray and self.centers.ndim == 2
-        is_on_cpu = (
-            self.resources.kernels in ("auto", "cpu") and get_requested_backend(self.resources) != "cupy"
-        )
-        return (
-            self.centers.shape[1:]
-            if is_host_matrix and is_on_cpu and takes_raw_numbers(self.preparation)
-            else None
-        )
-
-    def _map_rows(
-        self, X: object, operations: list[RowOperation], limits: tuple[Any, Any] | None = None
-    ) -> list[Array]:
-        """`limits` are the arguments of `find_assignment`. With None, each row gets its nearest center."""
-        job, usable = self._make_job(X, None)
-        assign_rows = None if limits is None else select_assignment(self, job, *limits)
-        outputs = execute_job(job, map_source_rows, operations, self.centers, assign_rows).value
-        return [expand_rows(job.matrix.convert_output(output), usable) for output in outputs]
-
-    def _make_job(self, X: object, sample_weight: ArrayLike | None) -> tuple[Job, np.ndarray | None]:
-        """The job for new rows, and the mask of the rows that it holds if some may have been dropped."""
-        *batch_shape, k, dimension = self.centers.shape
-        rows, usable = match_input(reshape_flat_array(X) if dimension == 1 else X, self)
-        matrix = as_source(rows, parse_bytes(self.resources.memory_limit))
-        if matrix.shape[2] != dimension:
-            raise ValueError(
-                f"X has {matrix.shape[2]} features, but the model is expecting {dimension} features as input."
-            )
-        if batch_shape and (not matrix.batched or matrix.shape[0] != batch_shape[0]):
-            raise ValueError(
-                f"This model is a batch of {batch_shape[0]} fits, "
-                f"so X must be ({batch_shape[0]}, n, {dimension})."
-            )
-        weights = as_weights(select_usable_weights(sample_weight, usable), matrix)
-        return Job(matrix, weights, k, METRICS[self.metric], self.resources, is_iterative=False), usable
-
 
 def replace_centers(model: Clustering, centers: Array) -> Clustering:
     """`model` with other `centers`, to which its labels do not apply; nor its weights, if k differs."""
@@ -586,20 +370,23 @@ def replace_centers(model: Clustering, centers: Array) -> Clustering:
     return replace(model, centers=centers, labels=None)
 
 
-def map_source_rows(
-    source: DataSource, operations: list[RowOperation], centers: Array, assign_rows: AssignRows | None
-) -> list[Array]:
-    centers = _broadcast_centers(centers, source)
-    return source.map_rows(
-        operations, Assignment(centers) if assign_rows is None else assign_rows(source, centers)
-    )
+def validate_names(names: Mapping[Any, Any], k: int) -> dict[int, str]:
+    """Return `names` in cluster order, without surrounding spaces."""
+    clusters_by_name: dict[str, int] = {}
+    for cluster, name in names.items():
+        if not isinstance(cluster, Integral) or not 0 <= int(cluster) < k:
+            raise ValueError(f"There is no cluster {cluster!r}: the clusters are numbered from 0 to {k - 1}.")
+        if not isinstance(name, str) or not _NAME.fullmatch(name.strip()):
+            raise ValueError(f"The name of cluster {cluster} must be one line of text; got {name!r}.")
+        other_cluster = clusters_by_name.setdefault(name.strip().casefold(), int(cluster))
+        if other_cluster != cluster:
+            raise ValueError(f"Clusters {other_cluster} and {cluster} would both have the name {name!r}.")
+    return {int(cluster): names[cluster].strip() for cluster in sorted(names)}
 
 
-def _compute_inertia(source: DataSource, centers: Array) -> Array:
-    return source.reduce_rows(INERTIA, Assignment(_broadcast_centers(centers, source)))
-
-
-def _broadcast_centers(centers: Array, source: DataSource) -> Array:
-    """`centers` (k, d) or (b, k, d) as (b, k, d), on the backend of `source`."""
-    centers = move_array(centers, source.context)
-    return source.context.xp.broadcast_to(centers, (source.shape[0], *centers.shape[-2:]))
+def remove_clipping(model: Clustering) -> Clustering:
+    """Return `model` without the clipping of outliers that a model file of version 0.2.0 may have."""
+    preparation = model.preparation
+    if preparation is None or preparation.kind != "table":
+        return model
+    return replace(model, preparation=preparation.remove_clipping())

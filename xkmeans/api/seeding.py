@@ -14,7 +14,7 @@ from ..kernels.row_operations import ASSIGNED_DISTANCES, LABELS
 from ..metrics import METRICS
 from ..runtime.executor import execute_job
 from ..runtime.job import Job
-from ..runtime.options import Options, Resources, Seed, as_positive_integer
+from ..runtime.options import Resources, Seed, as_positive_integer, draw_seed
 from ..runtime.validation import as_matrix, as_weights
 from ..sources import DataSource
 from ..utils.keywords import suggest_keywords
@@ -76,7 +76,7 @@ def kmeans_plusplus(
         )
     weights = as_weights(sample_weight, matrix)
     job = Job(matrix, weights, n_clusters, METRICS["euclidean"], Resources(), is_iterative=True)
-    seed = Options(random_state=random_state).draw_seed()
+    seed = draw_seed(random_state)
     centers, indices = execute_job(job, _choose_rows, job.k, trial_count, seed).value
     return matrix.convert_output(centers), indices
 

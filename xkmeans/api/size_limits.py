@@ -65,6 +65,10 @@ def select_assignment(
     """The function that labels the job's rows: within the given limits, or else as the fit did."""
     if size_min is None and size_max is None:
         return partial(_recall_fitted_labels, model)
+    return make_limited_assignment(job, size_min, size_max)
+
+
+def make_limited_assignment(job: Job, size_min: ArrayLike | None, size_max: ArrayLike | None) -> AssignRows:
     from ..core.size_limits import assign_within_limits  # imports SciPy's sparse solvers
 
     return partial(assign_within_limits, limits=_make_job_limits(job, size_min, size_max, least_size=0))

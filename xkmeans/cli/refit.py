@@ -46,7 +46,7 @@ def open_refit_input(
     params: InputParams, streaming: StreamingParams, previous: PreviousRun, checkpoint_directory: Path | None
 ) -> "PipelineInput":
     """Read the new rows as the run's model does. Its label and row names apply if the rows have them."""
-    from ..api.refit import remove_clipping
+    from ..api.result import remove_clipping
     from ..pipeline.inputs import TableInput
     from ..pipeline.shards import ShardInput
 

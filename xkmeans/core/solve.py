@@ -24,21 +24,6 @@ class Solution:
     row_digest: Array | None = None  # under size limits: identifies the rows to which `labels` apply
 
 
-def solve_kmeans(
-    source: DataSource,
-    config: FitConfig,
-    callbacks: CallbackDispatcher,
-    row_operations: Sequence[RowOperation] = (),
-) -> Solution:
-    result = find_best_run(source, config, callbacks)
-    has_limits = config.limits is not None
-    if isinstance(config.init, str) and not (config.limits and config.limits.is_per_cluster):
-        result = _sort_clusters(source, result, keeps_labels=has_limits)
-    if not config.compute_labels:
-        return Solution(result, None, None, [])
-    return label_rows(source, result, row_operations, computes_digest=has_limits)
-
-
 def find_best_run(source: DataSource, config: FitConfig, callbacks: CallbackDispatcher) -> LloydResult:
     """For each batch item, the run of least inertia."""
     run_algorithm = select_algorithm(config, source)
@@ -63,6 +48,18 @@ def find_best_run(source: DataSource, config: FitConfig, callbacks: CallbackDisp
         best = both.select_items(np.arange(batch_size) + batch_size * is_better)
         best_inertia = np.where(is_better, inertia, best_inertia)
     return best
+
+
+def finish_fit(
+    source: DataSource, config: FitConfig, result: LloydResult, row_operations: Sequence[RowOperation] = ()
+) -> Solution:
+    """Number the clusters and label the rows. `row_operations` are computed in the pass of the labels."""
+    has_limits = config.limits is not None
+    if isinstance(config.init, str) and not (config.limits and config.limits.is_per_cluster):
+        result = _sort_clusters(source, result, keeps_labels=has_limits)
+    if not config.compute_labels:
+        return Solution(result, None, None, [])
+    return label_rows(source, result, row_operations, computes_digest=has_limits)
 
 
 def label_rows(

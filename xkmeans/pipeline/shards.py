@@ -8,11 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..api.fit import build_clustering, open_fit, prepare_fit, solve_request
+from ..api.fit import Fit
 from ..api.model_input import get_preparation
-from ..api.result import Clustering, map_source_rows
+from ..api.predictor import map_source_rows
+from ..api.result import Clustering
 from ..api.size_limits import select_assignment
 from ..arrays import to_host
+from ..errors import FewDistinctRowsWarning
 from ..io.columns import make_column_names
 from ..io.shards import Shards
 from ..io.shards.labels import (
@@ -86,19 +88,17 @@ class ShardInput(PipelineInput):
     ) -> tuple[Clustering, Assignment | None]:
         if sample_size or not self.is_streamed:
             return super().fit_model(k, sample_size, options)
-        request = prepare_fit(self.shards, k, None, options)
-        fit_options = request.options
-        if request.job.metric.additive:  # other metrics load the rows, and have no checkpoint
-            directory = self.config.checkpoint_directory
-            fit_options = replace(fit_options, checkpoint=directory, resume=self.config.resume)
-        request = replace(request, job=self._distribute_job(request.job), options=fit_options, usable=None)
-        request = self.enter_context(open_fit(request))
-        job_result = execute_job(request.job, solve_request, request, [ASSIGNMENT])
+        if METRICS[options.get("metric", "euclidean")].additive:  # other metrics load the rows
+            options = options | {"checkpoint": self.config.checkpoint_directory, "resume": self.config.resume}
+        fit = Fit(self.shards, k, None, options)
+        fit.job = self._distribute_job(replace(fit.job, matrix=replace(fit.job.matrix, usable=None)))
+        self.enter_context(fit)
+        job_result = execute_job(fit.job, fit.solve, [ASSIGNMENT])
         # The labels may exceed the memory limit, so the model file omits them.
-        model = replace(build_clustering(request, job_result), labels=None)
-        if not fit_options.compute_labels:
+        model = replace(fit.build_model(job_result, FewDistinctRowsWarning), labels=None)
+        if not fit.options.compute_labels:
             return model, None
-        return model, _persist_assignment(request.job.matrix.convert_output(job_result.value.row_outputs[0]))
+        return model, _persist_assignment(fit.job.matrix.convert_output(job_result.value.row_outputs[0]))
 
     def count_limited_rows(self, metric: str | None) -> int:
         if metric == "cosine":  # a row of zeros is written with no cluster, which would break the limits
@@ -114,7 +114,7 @@ class ShardInput(PipelineInput):
     def get_fit_rows(self, k: int, sample_size: int | None, options: dict[str, Any]) -> np.ndarray:
         if self.is_streamed:
             assert sample_size is not None
-            budget = plan_budget(prepare_fit(self.shards, k, None, options).job)
+            budget = plan_budget(Fit(self.shards, k, None, options).job)
             row_bytes = self.shards.nbytes // self.shards.shape[0]
             max_rows = budget.available_bytes // (FIT_COPIES * row_bytes + FIT_BYTES_PER_ROW)
             if min(sample_size, self.shards.shape[0]) > max_rows:
@@ -230,7 +230,7 @@ class ShardInput(PipelineInput):
 
     def _plan_budget(self) -> MemoryBudget:
         """The budget of a fit with one cluster: what the limit leaves for samples that no fit holds."""
-        return plan_budget(prepare_fit(self.shards, 1, None, {"memory_limit": self.config.memory_limit}).job)
+        return plan_budget(Fit(self.shards, 1, None, {"memory_limit": self.config.memory_limit}).job)
 
     def _limit_sample_size(self, sample_size: int) -> int:
         if self.config.memory_limit is None:

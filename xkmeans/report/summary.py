@@ -13,7 +13,7 @@ from ..analysis.categories import MAX_PROFILE_PAIRS, select_significant_lifts
 from ..analysis.features import restore_units
 from ..analysis.inputs import get_clustering
 from ..analysis.refit import compare_refit
-from ..api.model_input import match_without_reading, read_table_for_model, takes_raw_numbers
+from ..api.model_input import match_rows, takes_raw_numbers
 from ..api.result import Clustering
 from ..arrays import to_host
 from ..io.shards import Shards
@@ -323,9 +323,9 @@ def _open_input(data: object, model: Clustering) -> PipelineInput:
         raise ValueError(f"A Run takes one model, not a batch; its centers have shape {model.centers.shape}.")
     if isinstance(data, Dataset) and data.preparation == model.preparation:
         return TableInput(data.filter_for_metric(model.metric))
-    rows = match_without_reading(data, model)
-    if rows is None:
-        return TableInput(read_table_for_model(data, model).filter_for_metric(model.metric))
+    rows = match_rows(data, model)
+    if isinstance(rows, Dataset):
+        return TableInput(rows.filter_for_metric(model.metric))
     if isinstance(rows, Shards):
         return ShardInput(rows, StreamingConfig(model.resources.memory_limit))
     return TableInput.from_rows(rows, model)

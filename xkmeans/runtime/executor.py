@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVarTuple
+from typing import TYPE_CHECKING, TypeVarTuple
 
 import array_api_compat as compat
 import numpy as np
@@ -22,20 +22,24 @@ from ..sources.partitioned import PartitionConfig
 from ..sources.streaming import StreamingSource
 from ..utils.keywords import format_option
 from ..utils.system import get_free_memory
-from ..utils.text import format_bytes, parse_bytes
+from ..utils.text import format_bytes
 from ..utils.threads import choose_blas_thread_count, limit_blas_threads
-from .backends import BackendSelection, copy_to_host, get_requested_backend, select_backend, use_device_of
+from .backends import BackendSelection, get_requested_backend, select_backend, use_device_of
 from .first_call import should_run_portable
 from .job import Job, JobResult, Value, plan_budget
 from .kernel_selection import select_kernel_set
 from .options import Resources
 from .validation import InputData, as_matrix
 
+if TYPE_CHECKING:
+    from ..sources.dask_array import DaskSource
+
 Arguments = TypeVarTuple("Arguments")
 
 _BLOCK_BYTE_LIMITS = (None, 2**24, 2**20)  # tried in turn when a GPU runs out of memory
 # For a smaller cache, the query of the free memory would slow the fit. A GPU without it retries uncached.
 _ASSUMED_FREE_BYTES = {"numpy": 2**27, "cupy": 2**31}
+_STREAMED_REASON = "{} backend; the rows stay on the host, since the GPU cannot hold them"
 
 
 def execute_job(
@@ -45,60 +49,47 @@ def execute_job(
     if job.is_iterative and not job.metric.additive and job.is_partitioned:
         job = replace(job, matrix=_load_into_memory(job))
     if job.matrix.lazy is not None:
-        return _execute_on_dask(job, lambda source: task(source, *arguments))
+        dask_source = _open_dask_source(job)
+        with _limit_blas_threads(job, dask_source.kernel_set):
+            return _make_dask_result(job, dask_source, task(dask_source, *arguments))
     with use_device_of(job.matrix.data, job.resources):
-        for fallback_job, block_bytes in _iterate_fallback_configs(job):
+        for attempt, block_bytes in _iterate_attempts(job):
             try:
-                attempt = _make_attempt(fallback_job, _select_backend(fallback_job, job), block_bytes)
-                with _limit_blas_threads(job, attempt.source.kernel_set):
-                    return attempt.make_result(task(attempt.source, *arguments))
+                selection = select_backend(_get_representative_block(attempt), job.k, attempt.resources)
+                source = _open_source(attempt, selection, block_bytes)
+                with _limit_blas_threads(job, source.kernel_set):
+                    value = task(source, *arguments)
+                reason = selection.reason if attempt is job else _STREAMED_REASON.format(selection.backend)
+                notes = (reason, *sorted(source.config.notes), source.kernel_set.reason)
+                return JobResult(value, selection.backend, source.kernel_set.name, notes)
             except Exception as error:
                 if not gpu.is_out_of_memory(error):
                     raise
-                attempt = None  # frees its GPU memory before the next one
+                source = selection = None  # type: ignore[assignment]  # frees the GPU memory for the retry
                 cause = f"The GPU ran out of memory, even with small blocks ({summarize_error(error)})"
     if get_requested_backend(job.resources) != "auto":
         raise BackendUnavailableError(
             f"{cause}. To fix it: free GPU memory, or use {format_option('backend', 'auto')}."
         )
     warn_caller(f"{cause}. Running on the CPU.", FallbackWarning)
-    rows = copy_to_host(_get_representative_block(job))
-    attempt = _make_attempt(job, BackendSelection(rows, "numpy", f"numpy backend. {cause}"), None)
-    with _limit_blas_threads(job, attempt.source.kernel_set):
-        return attempt.make_result(task(attempt.source, *arguments))
+    result = execute_job(_replace_backend(job, "numpy"), task, *arguments)
+    return result._replace(notes=(f"numpy backend. {cause}", *result.notes[1:]))
 
 
-class _Attempt(NamedTuple):
-    """The job's rows on one backend, with the reasons for that configuration."""
-
-    source: DataSource
-    backend: str
-    notes: list[str]
-
-    def make_result(self, value: Value) -> JobResult[Value]:
-        kernel_set = self.source.kernel_set
-        notes = (*self.notes, *sorted(self.source.config.notes), kernel_set.reason)
-        return JobResult(value, self.backend, kernel_set.name, notes)
-
-
-def _iterate_fallback_configs(job: Job) -> Iterator[tuple[Job, int | None]]:
+def _iterate_attempts(job: Job) -> Iterator[tuple[Job, int | None]]:
     """Yield the job with a block size limit, in order of decreasing GPU memory use."""
     yield from ((job, limit) for limit in _BLOCK_BYTE_LIMITS)
     data = job.matrix.data
     can_be_shard = isinstance(data, np.ndarray) and len(data) == 1
     if can_be_shard and (job.metric.additive or not job.is_iterative):
-        streaming_job = replace(job, matrix=replace(job.matrix, data=read_shards(data[0])))
-        yield from ((streaming_job, limit) for limit in _BLOCK_BYTE_LIMITS)
+        job = replace(job, matrix=replace(job.matrix, data=read_shards(data[0])))
+        if get_requested_backend(job.resources) == "auto":  # one block may be too small a job for "auto"
+            job = _replace_backend(job, "cupy")
+        yield from ((job, limit) for limit in _BLOCK_BYTE_LIMITS)
 
 
-def _select_backend(job: Job, original_job: Job) -> BackendSelection:
-    if job is original_job:
-        return select_backend(_get_representative_block(job), job.k, job.resources)
-    requested = get_requested_backend(job.resources)
-    backend = "cupy" if requested == "auto" else requested  # one block may be too small a job for "auto"
-    selection = select_backend(_get_representative_block(job), job.k, replace(job.resources, backend=backend))
-    reason = f"{backend} backend; the rows stay on the host, since the GPU cannot hold them"
-    return replace(selection, reason=reason)
+def _replace_backend(job: Job, backend: str) -> Job:
+    return replace(job, resources=replace(job.resources, backend=backend))
 
 
 def _get_representative_block(job: Job) -> Array:
@@ -109,14 +100,10 @@ def _get_representative_block(job: Job) -> Array:
     return np.zeros((1, min(plan_budget(job).block_rows, data.shape[0]), data.shape[1]), data.dtype)
 
 
-def _make_attempt(job: Job, selection: BackendSelection, block_bytes: int | None) -> _Attempt:
-    notes = [selection.reason]
+def _open_source(job: Job, selection: BackendSelection, block_bytes: int | None) -> DataSource:
     kernel_set = _select_kernel_set(job, job.resources.kernels, selection.data)
-    if (
-        job.resources.kernels == "auto"
-        and kernel_set.name == "cpu"
-        and should_run_portable(job, selection.data)
-    ):
+    may_use_portable = job.resources.kernels == "auto" and kernel_set.name == "cpu"
+    if may_use_portable and should_run_portable(job, selection.data):
         reason = "portable kernels, since the cpu kernels are not compiled yet; `xkmeans compile` does that"
         kernel_set = replace(_select_kernel_set(job, "portable", selection.data), reason=reason)
     config = BlockConfig(job.metric, _compute_cache_budget(job, selection), job.resources.n_threads)
@@ -124,21 +111,20 @@ def _make_attempt(job: Job, selection: BackendSelection, block_bytes: int | None
         config = replace(config, may_defer_validation=True)
     if block_bytes is not None:
         config = replace(config, cache_budget_bytes=0, block_bytes=block_bytes)
-        notes.append(f"blocks of {block_bytes // 2**20} MiB, because the GPU was short of memory")
+        config.notes.add(f"blocks of {block_bytes // 2**20} MiB, because the GPU was short of memory")
     context = get_array_context(selection.data)
     if not job.is_partitioned:
         weights = None if job.weights is None else move_array(job.weights, context)
         make_block = kernel_set.sparse if is_sparse(selection.data) else kernel_set.dense
-        block = make_block(selection.data, weights, config)
-        return _Attempt(InMemorySource(block, kernel_set), selection.backend, notes)
+        return InMemorySource(make_block(selection.data, weights, config), kernel_set)
     budget = plan_budget(job)
-    notes.append(f"streamed in blocks of up to {budget.block_rows:,} rows, {budget.description}")
+    config.notes.add(f"streamed in blocks of up to {budget.block_rows:,} rows, {budget.description}")
     source_class = GpuStreamingSource if compat.is_cupy_namespace(context.xp) else StreamingSource
     partition = PartitionConfig(context, config, kernel_set, budget, job.checkpoint)
-    return _Attempt(source_class(job.matrix.data, job.weights, partition), selection.backend, notes)
+    return source_class(job.matrix.data, job.weights, partition)
 
 
-def _execute_on_dask(job: Job, task: Callable[[DataSource], Value]) -> JobResult[Value]:
+def _open_dask_source(job: Job) -> "DaskSource":
     """The centers and the sample are on this host. Each worker selects its own backend and kernels."""
     from ..sources.dask_array import DaskSource
 
@@ -149,14 +135,14 @@ def _execute_on_dask(job: Job, task: Callable[[DataSource], Value]) -> JobResult
     config = BlockConfig(job.metric, threads=resources.n_threads)
     partition = PartitionConfig(HOST, config, kernel_set, plan_budget(job), job.checkpoint)
     make_block = partial(_make_worker_block, n, job.k, resources)
-    source = DaskSource(
-        job.matrix.data, job.matrix.lazy, job.weights, partition, make_block, job.is_iterative
-    )
-    with _limit_blas_threads(job, kernel_set):
-        value = task(source)
-    backend, kernels = source.get_backend_and_kernels() if job.is_iterative else ("numpy", kernel_set.name)
+    return DaskSource(job.matrix.data, job.matrix.lazy, job.weights, partition, make_block, job.is_iterative)
+
+
+def _make_dask_result(job: Job, source: "DaskSource", value: Value) -> JobResult[Value]:
+    host_kernels = source.kernel_set
+    backend, kernels = source.get_backend_and_kernels() if job.is_iterative else ("numpy", host_kernels.name)
     note = f"Dask, in {job.matrix.data.numblocks[0]:,} chunks: {backend} backend and {kernels} kernels"
-    return JobResult(value, backend, kernels, (note, f"the sample on this host, with {kernel_set.reason}"))
+    return JobResult(value, backend, kernels, (note, f"the sample on this host, with {host_kernels.reason}"))
 
 
 def _make_worker_block(
@@ -183,9 +169,8 @@ def _limit_blas_threads(job: Job, kernel_set: KernelSet) -> AbstractContextManag
 
 
 def _select_kernel_set(job: Job, requested: str, data: Array) -> KernelSet:
-    kernel_set = select_kernel_set(
-        requested, data, job.k, job.matrix.shape[1] if job.is_partitioned else None
-    )
+    total_rows = job.matrix.shape[1] if job.is_partitioned else None
+    kernel_set = select_kernel_set(requested, data, job.k, total_rows)
     if kernel_set.degraded:
         warn_caller(f"Running on the {kernel_set.reason}", FallbackWarning)
     return kernel_set
@@ -193,7 +178,7 @@ def _select_kernel_set(job: Job, requested: str, data: Array) -> KernelSet:
 
 def _compute_cache_budget(job: Job, selection: BackendSelection) -> int:
     budget = compute_cache_budget(selection.data, job.matrix.copied) if job.is_iterative else 0
-    limit = parse_bytes(job.resources.memory_limit)
+    limit = job.resources.memory_bytes
     if limit is None and budget > _ASSUMED_FREE_BYTES.get(selection.backend, budget):
         free_bytes = get_free_memory() if selection.backend == "numpy" else gpu.get_free_bytes()
         limit = max(free_bytes // 2, 1)
@@ -206,7 +191,7 @@ def _load_into_memory(job: Job) -> InputData:
     if job.matrix.lazy is not None:
         raise ValueError(f"{cause} across Dask chunks. Fit on a sample in memory, then predict.")
     required_bytes = FIT_COPIES * job.matrix.data.nbytes
-    available_bytes = parse_bytes(job.resources.memory_limit) or get_free_memory()
+    available_bytes = job.resources.memory_bytes or get_free_memory()
     if required_bytes > available_bytes:
         raise ValueError(
             f"{cause} across blocks, and the whole fit needs {format_bytes(required_bytes)} where it has "

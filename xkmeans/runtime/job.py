@@ -9,7 +9,6 @@ from ..io.shards import Shards
 from ..metrics import Metric
 from ..sources.budget import MemoryBudget, compute_memory_budget
 from ..sources.checkpoint import Checkpoint
-from ..utils.text import parse_bytes
 from .options import Resources
 from .validation import InputData
 
@@ -40,7 +39,7 @@ class JobResult(NamedTuple, Generic[Value]):
 
 def plan_budget(job: Job) -> MemoryBudget:
     _, n, d = job.matrix.shape
-    limit = parse_bytes(job.resources.memory_limit)
+    limit = job.resources.memory_bytes
     data = job.matrix.data
     decoder_bytes = data.decoder_bytes if isinstance(data, Shards) else 0
     return compute_memory_budget((n, d), data.dtype.itemsize, job.k, job.is_iterative, limit, decoder_bytes)

@@ -40,6 +40,10 @@ class Resources:
             as_positive_integer("n_threads", self.n_threads)
         parse_bytes(self.memory_limit)
 
+    @property
+    def memory_bytes(self) -> int | None:
+        return parse_bytes(self.memory_limit)
+
 
 @dataclass(frozen=True)
 class Options:
@@ -85,19 +89,24 @@ class Options:
             raise ValueError(f"callback must be a function of one Step; got {self.callback!r}.")
 
     @property
+    def has_given_centers(self) -> bool:
+        return not (isinstance(self.init, str) or callable(self.init))
+
+    @property
     def run_count(self) -> int:
         return 1 if self.n_init == "auto" else int(self.n_init)
 
-    def draw_seed(self) -> int:
-        """The seed of the fit. A generator's state advances, as it would in scikit-learn."""
-        state = self.random_state
-        if isinstance(state, np.random.RandomState):
-            return int(state.randint(2**63, dtype=np.int64))
-        if isinstance(state, int) and state >= 0:
-            return int(state)
-        if state is None or isinstance(state, np.random.Generator | np.random.SeedSequence):
-            return int(np.random.default_rng(state).integers(2**63))
-        raise ValueError(f"random_state must be None, an integer >= 0, or a NumPy generator; got {state!r}.")
+
+def draw_seed(random_state: Seed) -> int:
+    """The seed of a fit. A generator's state advances, as it would in scikit-learn."""
+    state = unwrap_scalar(random_state)
+    if isinstance(state, np.random.RandomState):
+        return int(state.randint(2**63, dtype=np.int64))
+    if isinstance(state, int) and state >= 0:
+        return int(state)
+    if state is None or isinstance(state, np.random.Generator | np.random.SeedSequence):
+        return int(np.random.default_rng(state).integers(2**63))
+    raise ValueError(f"random_state must be None, an integer >= 0, or a NumPy generator; got {state!r}.")
 
 
 def convert_limit(limit: ArrayLike | None) -> int | list[int] | None:
@@ -105,11 +114,9 @@ def convert_limit(limit: ArrayLike | None) -> int | list[int] | None:
     values: Any = limit
     if getattr(values, "ndim", 0):
         values = (to_host(values) if compat.is_array_api_obj(values) else values).tolist()
-    return (
-        list(map(unwrap_scalar, values))
-        if isinstance(values, list | tuple | range)
-        else unwrap_scalar(values)
-    )
+    if isinstance(values, list | tuple | range):
+        return list(map(unwrap_scalar, values))
+    return unwrap_scalar(values)
 
 
 def unwrap_scalar(value: Any) -> Any:

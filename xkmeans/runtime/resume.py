@@ -11,9 +11,8 @@ from .. import __version__
 from ..arrays import Array
 from ..io.shards import Shards, read_shards
 from ..sources.checkpoint import Checkpoint, compute_digest
-from ..utils.text import parse_bytes
 from .job import Job
-from .options import Options, convert_limit
+from .options import Options, convert_limit, draw_seed
 from .validation import InputData, as_matrix, reshape_flat_array
 
 
@@ -23,7 +22,7 @@ def attach_checkpoint(job: Job, options: Options) -> Iterator[tuple[Job, int]]:
     if options.checkpoint is None:
         if options.resume:
             raise ValueError("resume=True needs checkpoint=, the directory that the first run was given.")
-        yield job, options.draw_seed()
+        yield job, draw_seed(options.random_state)
         return
     if not job.metric.additive:
         raise ValueError(f"A fit with metric={job.metric.name!r} runs in memory, and has no checkpoints.")
@@ -35,7 +34,7 @@ def attach_checkpoint(job: Job, options: Options) -> Iterator[tuple[Job, int]]:
         matrix = replace(matrix, data=read_shards(matrix.data[0]))
     seed = checkpoint.seed if options.random_state is None else None
     if seed is None:
-        seed = options.draw_seed()
+        seed = draw_seed(options.random_state)
     checkpoint.begin_job(_collect_settings(job, options) | {"seed": seed}, _collect_fingerprints(matrix))
     yield replace(job, matrix=matrix, checkpoint=checkpoint), seed
     checkpoint.remove_files()
@@ -45,10 +44,8 @@ def attach_checkpoint(job: Job, options: Options) -> Iterator[tuple[Job, int]]:
 def attach_labeling_checkpoint(job: Job, centers: Array, directory: Path, resume: bool) -> Iterator[Job]:
     """Yield a job that labels rows with `centers`, with a checkpoint. Success removes the checkpoint."""
     checkpoint = Checkpoint(directory, resume)
-    settings = {
-        "the model": compute_digest(centers, job.metric.name),
-        "the memory limit": parse_bytes(job.resources.memory_limit),
-    }
+    model_digest = compute_digest(centers, job.metric.name)
+    settings = {"the model": model_digest, "the memory limit": job.resources.memory_bytes}
     checkpoint.begin_job(settings, _collect_fingerprints(job.matrix))
     yield replace(job, checkpoint=checkpoint)
     checkpoint.remove_files()
@@ -77,7 +74,7 @@ def _collect_settings(job: Job, options: Options) -> dict[str, object]:
         "compute_labels": options.compute_labels,
         "size_min": convert_limit(options.size_min),
         "size_max": convert_limit(options.size_max),
-        "the memory limit": parse_bytes(job.resources.memory_limit),
+        "the memory limit": job.resources.memory_bytes,
         "backend": job.resources.backend,
         "kernels": job.resources.kernels,
         "sample_weight": None if job.weights is None else compute_digest(job.weights),

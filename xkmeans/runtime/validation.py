@@ -20,6 +20,7 @@ from ..arrays import (
     is_real_dtype,
     is_sparse,
     move_array,
+    take_rows,
     to_host,
 )
 from ..arrays.transfer import is_foreign_gpu_array, view_in_cupy
@@ -45,6 +46,7 @@ class InputData:
     copied: bool  # whether `data` is a copy, which counts against the memory bound of a fit
     output_context: ArrayContext  # the array library and device of the results
     lazy: Array = None  # for a Dask array: the same rows, in the chunks that per-row results must have
+    usable: np.ndarray | None = None  # if input rows with no value were dropped: the mask of the others
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -55,11 +57,33 @@ class InputData:
         """The rows (b, n, d) of a result of `as_matrix`."""
         return self.data.toarray()[None] if is_sparse(self.data) else self.data
 
+    def take_rows(self, indices: np.ndarray, item: int = 0) -> Array:
+        """The rows (m, d) at `indices` in one batch item of a result of `as_matrix`."""
+        context = get_array_context(self.data)
+        device_indices = context.asarray(indices, context.index_dtype)
+        if is_sparse(self.data):
+            return self.data[device_indices]
+        return take_rows(context, self.data[item : item + 1, ...], device_indices[None, :])[0, ...]
+
     def convert_output(self, result: Array) -> Array:
         """A result (b, ...) in the input's array type, without the batch axis if the input had none."""
         if compat.is_dask_array(result):
             return result[0]
         return move_array(result if self.batched else result[0, ...], self.output_context)
+
+    def convert_row_output(self, result: Array) -> Array:
+        """As `convert_output`, with −1 or NaN inserted for the input rows that are not `usable`."""
+        values = self.convert_output(result)
+        if self.usable is None:
+            return values
+        fill_value = np.nan if values.dtype.kind == "f" else -1
+        expanded = np.full((len(self.usable), *values.shape[1:]), fill_value, values.dtype)
+        expanded[self.usable] = values
+        return expanded
+
+    def convert_scalar_output(self, result: Array) -> Array:
+        """A result (b,) as a Python number, or for a batch in the input's array type."""
+        return self.convert_output(result) if self.batched else to_host(result).item()
 
 
 class PreparedRows(Protocol):
@@ -102,7 +126,9 @@ def as_source(X: Array, memory_limit: int | None) -> InputData:
     max_mapped_bytes = MAX_IN_MEMORY_BYTES if memory_limit is None else memory_limit * _MEMORY_MAP_LIMIT_SHARE
     if isinstance(X, np.memmap) and X.nbytes <= max_mapped_bytes:
         return as_matrix(X)
-    return InputData(read_shards(X), batched=False, copied=False, output_context=HOST)
+    shards = read_shards(X)
+    usable = shards.get_usable_mask()
+    return InputData(shards, batched=False, copied=False, output_context=HOST, usable=usable)
 
 
 def _validate_dask_array(X: Array) -> InputData:
@@ -286,6 +312,10 @@ def as_weights(sample_weight: ArrayLike | None, matrix: InputData) -> np.ndarray
         return None
     batch_size, row_count, _ = matrix.shape
     values = to_host(_as_array(sample_weight, "sample_weight"))
+    if matrix.usable is not None and values.ndim:
+        if values.shape != matrix.usable.shape:
+            raise ValueError(f"sample_weight has shape {values.shape}, but X has {len(matrix.usable)} rows.")
+        values = values[matrix.usable]
     is_per_batch_item = matrix.batched and values.shape == (batch_size, row_count)
     if values.shape not in ((), (row_count,)) and not is_per_batch_item:
         raise ValueError(f"sample_weight has shape {values.shape}, but X has {row_count} rows.")

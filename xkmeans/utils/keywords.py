@@ -80,6 +80,12 @@ def suggest_keywords(function: Callable[Parameters, Result]) -> Callable[Paramet
     return check_keywords
 
 
+def suggest_fields(data_class: type[Result]) -> type[Result]:
+    """Apply `suggest_keywords` to the generated constructor of a dataclass."""
+    data_class.__init__ = suggest_keywords(data_class.__init__)  # type: ignore[method-assign]
+    return data_class
+
+
 def _suggest_name(keyword: str, names: Sequence[str]) -> str:
     from difflib import get_close_matches
 
