@@ -77,11 +77,3 @@ def make_unique_names(names: Iterable[str], existing_names: Iterable[str] = ()) 
         used_names.add(candidate.casefold())
         unique_names.append(candidate)
     return unique_names
-
-
-def make_assignment_names(rank_count: int, existing_names: Iterable[str]) -> list[str]:
-    """The columns cluster and distance, then cluster_2 and distance_2 for the second nearest, and so on."""
-    suffixes = ["", *(f"_{rank}" for rank in range(2, rank_count + 1))]
-    return make_unique_names(
-        [name + suffix for suffix in suffixes for name in ("cluster", "distance")], existing_names
-    )

@@ -1,6 +1,7 @@
 """Columns of vectors: which column holds them, and their decoding. Shared by tables and shards."""
 
 import statistics
+from bisect import bisect_left
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import islice
@@ -26,7 +27,6 @@ _SPARK_FIELDS = {"type", "size", "indices", "values"}
 _SPARK_SPARSE_TYPE = 0
 _VECTOR_TEXT = r"^\s*[\[{]\s*(np\.\w+\()?[-+]?(\.?\d|nan|NaN)[^\[\]{}\"':]*[\]}]\s*$"
 _LIST_TYPES = (pa.ListType, pa.LargeListType, pa.FixedSizeListType, pa.ListViewType, pa.LargeListViewType)
-_CONVERSION_ERRORS = (pa.ArrowException, TypeError, OverflowError, UnicodeError)
 
 
 def find_vector_column(
@@ -36,16 +36,10 @@ def find_vector_column(
 
     Floating-point lists take precedence over integer lists. Short lists count only if `required`.
     """
-    vector_types = {name: _infer_vector_type(column) for name, column in columns.items()}
-    float_columns: list[str] = []
-    integer_columns: list[str] = []
-    for name, (item_type, dimension) in vector_types.items():
-        if item_type is not None and pa.types.is_floating(item_type):
-            if dimension != 1 or required:
-                float_columns.append(name)
-        elif item_type is not None and (dimension >= _MIN_INTEGER_DIMENSION or required):
-            integer_columns.append(name)
-    candidates = float_columns or integer_columns
+    item_types = {name: _infer_item_type(column, required) for name, column in columns.items()}
+    vector_columns = {name: item_type for name, item_type in item_types.items() if item_type is not None}
+    float_columns = [name for name, item_type in vector_columns.items() if pa.types.is_floating(item_type)]
+    candidates = float_columns or list(vector_columns)
     if len(candidates) > 1:
         raise ValueError(
             f"{source_name} has {len(candidates)} columns of vectors: {format_list(candidates)}. "
@@ -62,12 +56,12 @@ def read_vectors(
     A null, empty or all-NaN vector is missing. `describe_row` gives a row's location for error messages.
     `dimension` is the expected length; by default, the most frequent one among the first vectors.
     """
-    try:
-        lists = _convert_to_lists(column)
-    except _CONVERSION_ERRORS:
-        row = _find_invalid_row(column)
+    lists = _try_convert_to_lists(column)
+    if lists is None:
+        candidates = range(len(column) - 1)
+        row = bisect_left(candidates, True, key=lambda row: _try_convert_to_lists(column[: row + 1]) is None)
         cell = str(column[row])[:60]
-        raise ValueError(f"Expected a vector of numbers in {describe_row(row)}; got {cell!r}.") from None
+        raise ValueError(f"Expected a vector of numbers in {describe_row(row)}; got {cell!r}.")
     lengths = _get_lengths(lists)
     has_vector = lengths > 0
     if not has_vector.any():
@@ -91,29 +85,27 @@ def read_vectors(
     return matrix[is_finite], has_vector
 
 
-def _infer_vector_type(column: VectorColumn) -> tuple[pa.DataType | None, int]:
-    """Return the item type and the length of a column's vectors, or (None, 0) if it holds none."""
+def _infer_item_type(column: VectorColumn, accepts_short_lists: bool) -> pa.DataType | None:
+    """Return the item type of a column's vectors, or None if it holds none."""
     sample = _sample_cells(column)
     if sample is None:
-        return None, 0
-    try:
-        lists = _convert_to_lists(sample)
-    except _CONVERSION_ERRORS:
-        # If most cells are vectors, `read_vectors` must report the others.
-        cells = (sample[row : row + 1] for row in range(len(sample)))
-        valid_cells = [_convert_to_lists(cell) for cell in cells if _is_convertible(cell)]
+        return None
+    lists = _try_convert_to_lists(sample)
+    if lists is None:  # if most cells are vectors, `read_vectors` must report the others
+        cells = (_try_convert_to_lists(sample[row : row + 1]) for row in range(len(sample)))
+        valid_cells = [cell for cell in cells if cell is not None]
         if 2 * len(valid_cells) <= len(sample):
-            return None, 0
+            return None
         lists = max(valid_cells, key=lambda cell: _get_lengths(cell)[0])
-    lengths = _get_lengths(lists)
-    lengths = lengths[lengths > 0]
-    if not len(lengths):
-        is_declared = not isinstance(column, list) and pa.types.is_floating(lists.type.value_type)
-        return (lists.type.value_type if is_declared else None), 0
-    dimension = statistics.mode(lengths.tolist())
-    if np.mean(lengths == dimension) < _MIN_EQUAL_LENGTH_SHARE:
-        return None, 0
-    return lists.type.value_type, dimension
+    item_type = lists.type.value_type
+    is_float = pa.types.is_floating(item_type)
+    lengths = [length for length in _get_lengths(lists).tolist() if length]
+    if not lengths:  # only a declared type shows that empty lists are vectors
+        return item_type if is_float and not isinstance(column, list) else None
+    dimension = statistics.mode(lengths)
+    is_long = accepts_short_lists or dimension >= (2 if is_float else _MIN_INTEGER_DIMENSION)
+    has_one_length = lengths.count(dimension) >= _MIN_EQUAL_LENGTH_SHARE * len(lengths)
+    return item_type if is_long and has_one_length else None
 
 
 def _sample_cells(column: VectorColumn) -> VectorColumn | None:
@@ -141,8 +133,14 @@ def _drop_missing_text(text: pa.ChunkedArray) -> pa.ChunkedArray:
     return text.filter(pc.invert(pc.is_in(text, pa.array(MISSING_LIST_SPELLINGS))))
 
 
+def _try_convert_to_lists(column: VectorColumn) -> pa.ChunkedArray | None:
+    """Return the column as Arrow lists of numbers, or None if it holds anything else."""
+    with suppress(pa.ArrowException, TypeError, OverflowError, UnicodeError):
+        return _convert_to_lists(column)
+    return None
+
+
 def _convert_to_lists(column: VectorColumn) -> pa.ChunkedArray:
-    """The column as Arrow lists of numbers. Raises one of `_CONVERSION_ERRORS` if it holds anything else."""
     if isinstance(column, list):
         column = _convert_python_cells(column)
     if isinstance(column, pa.Array):
@@ -215,27 +213,6 @@ def _convert_spark_vectors(column: pa.ChunkedArray) -> pa.ChunkedArray:
     dense = np.zeros(offsets[-1])
     dense[offsets[rows] + indices] = pc.list_flatten(values)
     return pa.chunked_array([pa.LargeListArray.from_arrays(offsets, dense)])
-
-
-def _is_convertible(column: VectorColumn) -> bool:
-    try:
-        _convert_to_lists(column)
-    except _CONVERSION_ERRORS:
-        return False
-    return True
-
-
-def _find_invalid_row(column: VectorColumn) -> int:
-    """Find the first row that cannot be converted, by bisection."""
-    start = 0
-    stop = len(column)
-    while stop - start > 1:
-        middle = (start + stop) // 2
-        if _is_convertible(column[start:middle]):
-            start = middle
-        else:
-            stop = middle
-    return start
 
 
 def _get_lengths(lists: pa.ChunkedArray) -> np.ndarray:

@@ -177,12 +177,7 @@ class TableInput(PipelineInput):
                 return np.zeros((0, 2 * top))
             ranks = replace(model, preparation=None).nearest(self.dataset.matrix, top)
             return np.stack([to_host(values) for values in ranks], axis=2).reshape(-1, 2 * top)
-        if limits and self.dataset.usable.any():
-            return np.stack(
-                replace(model, preparation=None).find_assignment(self.dataset.matrix, **limits), axis=1
-            )
-        dataset = replace(self.dataset, preparation=model.preparation)
-        return np.stack(dataset.assign_clusters(model), axis=1)
+        return self.dataset.assign_clusters(model, **limits)
 
     def iterate_labeled_batches(self, assignment: Assignment) -> Iterator[LabeledBatch]:
         categories = self.dataset.categories if self.label else None
@@ -226,6 +221,4 @@ class TableInput(PipelineInput):
         self.dataset.check_output_paths(paths)
 
     def write_labels(self, assignment: Assignment, paths: Sequence[Path], model: Clustering) -> None:
-        row_count, width = assignment.shape
-        pairs = assignment if width == 2 else assignment.reshape(row_count, width // 2, 2)
-        self.dataset.write_assignment(pairs[..., 0].astype(np.int32), pairs[..., 1], paths, model)
+        self.dataset.write_assignment(assignment, paths, model)

@@ -3,15 +3,16 @@
 import math
 import mmap
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from ...arrays import Array, is_real_dtype
+from ..errors import translate_errors
 from .base import Chunks, Shard
 
+_READ_ERRORS = (OSError, ValueError, EOFError, KeyError, RuntimeError, AttributeError)
 _FINGERPRINT_ROWS = 16  # an open array may have no file, so its fingerprint also samples the content
 _HUGE_PAGE_BYTES = 2**21
 _MAX_CONCURRENT_CHUNKS = 10  # Zarr's default
@@ -25,7 +26,7 @@ class ArrayShard(Shard):
         self.name = name
         self.open_array = open_array
         self.path = path
-        with self._translate_errors():
+        with translate_errors(f"{name} cannot be read as an array", *_READ_ERRORS):
             array = open_array()
             self.shape = tuple(array.shape)
             self.dtype = np.dtype(array.dtype)
@@ -37,13 +38,14 @@ class ArrayShard(Shard):
         self.decoder_bytes = self._estimate_decoder_bytes(getattr(array, "chunks", None))
 
     def read_ranges(self, row_ranges: Sequence[slice]) -> Chunks:
-        with self._translate_errors():
+        message = f"{self.name} cannot be read as an array"
+        with translate_errors(message, *_READ_ERRORS):
             array = self.open_array()
         if tuple(array.shape) != self.shape or array.dtype != self.dtype:
             raise ValueError(f"{self.name} has changed since the run began.")
         mapping = _get_shared_mapping(array)
         for rows in row_ranges:
-            with self._translate_errors(f" at rows {rows.start} to {rows.stop - 1}"):
+            with translate_errors(f"{message} at rows {rows.start} to {rows.stop - 1}", *_READ_ERRORS):
                 chunk = np.asarray(array[rows]).reshape(-1, self.dimension)
             if mapping is not None:
                 # The array interface describes bfloat16 only as two bytes.
@@ -64,13 +66,6 @@ class ArrayShard(Shard):
         chunk_count = chunks_per_row * (1 if self.row_count <= chunk_shape[0] else 2)
         chunk_bytes = math.prod(chunk_shape) * self.dtype.itemsize
         return _DECODER_COPIES * chunk_bytes * min(chunk_count, _MAX_CONCURRENT_CHUNKS)
-
-    @contextmanager
-    def _translate_errors(self, location: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (OSError, ValueError, EOFError, KeyError, RuntimeError, AttributeError) as error:
-            raise ValueError(f"{self.name} cannot be read as an array{location}: {error}") from error
 
 
 def _get_shared_mapping(array: object) -> mmap.mmap | None:

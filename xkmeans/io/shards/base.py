@@ -2,10 +2,9 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -19,6 +18,14 @@ if TYPE_CHECKING:
 Chunks: TypeAlias = Generator[np.ndarray, None, None]
 
 _VALUES_PER_FINITE_CHECK = 2**20  # bounds the temporary mask
+
+
+def clip_ranges(row_ranges: Sequence[slice], start: int, stop: int) -> list[slice]:
+    """Return the parts of the ascending `row_ranges` between `start` and `stop`, counted from `start`."""
+    first_index = bisect_right(row_ranges, start, key=lambda rows: rows.stop)
+    stop_index = bisect_left(row_ranges, stop, key=lambda rows: rows.start)
+    overlapping = row_ranges[first_index:stop_index] if start < stop else []
+    return [slice(max(rows.start - start, 0), min(rows.stop, stop) - start) for rows in overlapping]
 
 
 class Shard(ABC):
@@ -40,7 +47,7 @@ class Shard(ABC):
 
     @abstractmethod
     def read_ranges(self, row_ranges: Sequence[slice]) -> Chunks:
-        """The rows of each range. The ranges ascend and do not overlap."""
+        """The rows of the ascending, disjoint ranges, each in one or more chunks."""
 
     def iterate_columns(self, names: Sequence[str], batch_rows: int) -> Iterator["pa.RecordBatch"]:
         """The columns `names` for all file rows, in batches of at most `batch_rows`."""
@@ -100,8 +107,8 @@ class Shards:
                 )
         self.feature_names = first.feature_names
         self.vector_column = first.vector_column
-        self.offsets = np.cumsum([0, *(part.row_count for part in parts)])
-        self.shape = (int(self.offsets[-1]), first.dimension)
+        self.offsets = list(accumulate((part.row_count for part in parts), initial=0))
+        self.shape = (self.offsets[-1], first.dimension)
         common_dtype = np.result_type(*{part.dtype.newbyteorder("=") for part in nonempty_parts})
         self.dtype = common_dtype if common_dtype.itemsize <= 8 else np.dtype(np.float64)
         self.decoder_bytes = max(part.decoder_bytes for part in parts)
@@ -138,7 +145,7 @@ class Shards:
         """Split the rows into ranges of at most `max_rows`. Each is a part of one shard, or whole shards."""
         boundaries = [0]
         can_extend_last_block = False
-        for start, stop in pairwise(np.unique(self.offsets).tolist()):
+        for start, stop in pairwise(sorted(set(self.offsets))):
             if can_extend_last_block and stop - boundaries[-2] <= max_rows:
                 boundaries[-1] = stop
                 continue
@@ -190,27 +197,18 @@ class Shards:
 
     def locate_row(self, row: int) -> tuple[str, int]:
         """The name of the shard that holds `row`, and the row's index in that file."""
-        index = int(np.searchsorted(self.offsets, row, side="right")) - 1
-        part = self.parts[index]
-        return part.name, part.get_file_row(row - int(self.offsets[index]))
+        index = bisect_right(self.offsets, row) - 1
+        return self.parts[index].name, self.parts[index].get_file_row(row - self.offsets[index])
 
     def _read_chunks(self, row_ranges: Sequence[slice]) -> Chunks:
         """Yield the rows of `row_ranges`, split at the boundaries of shards."""
         if self._decoded_copy is not None:
             yield from self._decoded_copy.read_ranges(row_ranges)
             return
-        ranges_by_part = defaultdict(list)
-        for rows in row_ranges:
-            for index in range(
-                bisect_right(self.offsets, rows.start) - 1, bisect_left(self.offsets, rows.stop)
-            ):
-                offset = int(self.offsets[index])
-                if row_count := self.parts[index].row_count:
-                    ranges_by_part[index].append(
-                        slice(max(rows.start - offset, 0), min(rows.stop - offset, row_count))
-                    )
-        for index, local_ranges in ranges_by_part.items():
-            yield from self.parts[index].read_ranges(local_ranges)
+        first_index = bisect_right(self.offsets, row_ranges[0].start) - 1
+        for index in range(first_index, bisect_left(self.offsets, row_ranges[-1].stop)):
+            if local_ranges := clip_ranges(row_ranges, self.offsets[index], self.offsets[index + 1]):
+                yield from self.parts[index].read_ranges(local_ranges)
 
     def _concatenate_chunks(self, chunks: Iterator[np.ndarray], row_count: int) -> np.ndarray:
         chunk = next(chunks)

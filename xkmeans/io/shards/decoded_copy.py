@@ -27,10 +27,8 @@ def write_decoded_copy(
     if _is_in_memory(directory) or 2 * shards.nbytes > shutil.disk_usage(directory).free:
         return None
     row_bytes = shards.nbytes // shards.shape[0]
-    parts = zip(shards.parts, shards.offsets.tolist(), strict=False)
-    boundaries = {offset + start for part, offset in parts for start in part.segment_starts} | {
-        shards.shape[0]
-    }
+    parts = zip(shards.parts, shards.offsets, strict=False)
+    boundaries = {offset + start for part, offset in parts for start in part.segment_starts}
     file_lock = Lock()
 
     def write_segment(segment: tuple[int, int]) -> int:
@@ -45,7 +43,7 @@ def write_decoded_copy(
 
     try:
         with tempfile.TemporaryFile() as file, ThreadPoolExecutor(thread_count, "xkmeans-decode") as pool:
-            for row_count in pool.map(write_segment, pairwise(sorted(boundaries))):
+            for row_count in pool.map(write_segment, pairwise(sorted({*boundaries, shards.shape[0]}))):
                 report_progress(row_count)
             file.flush()
             mapped_rows = np.memmap(file, shards.dtype, "r", shape=shards.shape)
@@ -57,8 +55,6 @@ def write_decoded_copy(
 def _is_in_memory(directory: Path) -> bool:
     import psutil
 
-    mounts = [
-        mount for mount in psutil.disk_partitions(all=True) if directory.is_relative_to(mount.mountpoint)
-    ]
-    mounts.sort(key=lambda mount: len(mount.mountpoint))
-    return bool(mounts) and mounts[-1].fstype in ("tmpfs", "ramfs")
+    types = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    mount_point = next((path for path in (directory, *directory.parents) if path in types), directory)
+    return types.get(mount_point) in ("tmpfs", "ramfs")

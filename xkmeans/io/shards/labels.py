@@ -10,7 +10,6 @@ import numpy as np
 
 from ...arrays import Array, generate_slices
 from ...utils.atomic import replace_atomically
-from ..columns import make_assignment_names, make_unique_name
 from ..paths import PARQUET_SUFFIXES
 from .base import Shard, Shards
 from .opening import read_shards
@@ -64,7 +63,7 @@ def iterate_assignment(
 ) -> Iterator[AssignmentBatch]:
     """`assignment` (n, 2), which may be on disk or on Dask workers, beside the shards' `columns`."""
     pairs = read_shards(assignment)
-    for part, offset in zip(shards.parts, shards.offsets.tolist(), strict=False):
+    for part, offset in zip(shards.parts, shards.offsets, strict=False):
         yield from _iterate_shard_assignment(part, pairs, offset, columns)
 
 
@@ -72,15 +71,15 @@ def write_labels(shards: Shards, assignment: Array, paths: Sequence[Path], names
     """Write `assignment` (n, 2 × ranks) to one path for each shard, in the format of the path's suffix."""
     pairs = read_shards(assignment)
     rank_count = pairs.shape[1] // 2
-    for part, offset, path in zip(shards.parts, shards.offsets[:-1].tolist(), paths, strict=True):
+    for part, offset, path in zip(shards.parts, shards.offsets[:-1], paths, strict=True):
+        is_array = path.suffix.lower() == ".npy"
+        batches = _iterate_shard_assignment(part, pairs, offset, () if is_array else part.id_columns)
         with replace_atomically(path) as temporary_path:
-            if path.suffix.lower() == ".npy":
+            if is_array:
                 shape = (part.file_row_count,) if rank_count == 1 else (part.file_row_count, rank_count)
-                _write_npy(_iterate_shard_assignment(part, pairs, offset, ()), shape, temporary_path)
+                _write_npy(batches, shape, temporary_path)
             else:
-                _write_table(
-                    _iterate_shard_assignment(part, pairs, offset, part.id_columns), temporary_path, names
-                )
+                _write_table(batches, temporary_path, names)
 
 
 def _iterate_shard_assignment(
@@ -132,19 +131,10 @@ def _write_table(batches: Iterator[AssignmentBatch], path: Path, names: Mapping[
 def _build_table(batch: AssignmentBatch, names: Mapping[int, str]) -> "pa.Table":
     import pyarrow as pa
 
-    id_names = [] if batch.columns is None else batch.columns.schema.names
-    id_arrays = [] if batch.columns is None else batch.columns.columns
-    has_no_cluster = batch.labels < 0
-    arrays = [
-        pa.array(values if index % 2 else values.astype(np.int32), mask=has_no_cluster)
-        for index, values in enumerate(batch.values.T)
-    ]
-    table = pa.table([*id_arrays, *arrays], [*id_names, *make_assignment_names(len(arrays) // 2, id_names)])
-    if not names:
-        return table
-    from ..tables.cluster_names import NAME_COLUMN, build_name_column
+    from ..label_columns import build_label_columns
 
-    return table.append_column(make_unique_name(NAME_COLUMN, id_names), build_name_column(arrays[0], names))
+    ids = {} if batch.columns is None else dict(zip(batch.columns.schema.names, batch.columns, strict=True))
+    return pa.table(ids | build_label_columns(batch.values, names, ids))
 
 
 def _escape_formulas(table: "pa.Table") -> "pa.Table":
@@ -154,10 +144,8 @@ def _escape_formulas(table: "pa.Table") -> "pa.Table":
     from ..tables.raw_table import convert_to_text
 
     pattern = f"^([{re.escape(''.join(_FORMULA_PREFIXES))}])"
-    columns = []
-    for column in table.columns:
-        is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-        columns.append(
-            column if is_number else pc.replace_substring_regex(convert_to_text(column), pattern, r"'\1")
-        )
+    columns = table.columns
+    for index, column in enumerate(columns):
+        if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+            columns[index] = pc.replace_substring_regex(convert_to_text(column), pattern, r"'\1")
     return pa.table(columns, [escape_formula(name) for name in table.column_names])

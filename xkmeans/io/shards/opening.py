@@ -1,4 +1,4 @@
-"""Opening paths, patterns and stored arrays as shards. To add a format, extend `_open_file`."""
+"""Opening paths, patterns and stored arrays as shards. To add a format, extend `_open_array`."""
 
 from __future__ import annotations
 
@@ -53,20 +53,24 @@ def read_shards(source: object, *, vector: ColumnNames = None, ids: ColumnNames 
     items = expand_source(source)
     if not items:
         raise ValueError("The list of shards is empty.")
-    columns = _as_name_list(vector) or []
+    names = [vector] if isinstance(vector, str) else list(vector or ())
     parquet_paths = [item for item in items if isinstance(item, Path) and detect_format(item) == "parquet"]
-    parquet_columns = columns
-    if parquet_paths and not columns:
-        from .parquet import require_vector_column
+    parquet_parts = {}
+    if parquet_paths:
+        from .parquet import open_parquet_shards
 
-        parquet_columns = [require_vector_column(parquet_paths)]
+        parquet_parts = open_parquet_shards(parquet_paths, names, [ids] if isinstance(ids, str) else ids)
     parts: list[Shard] = []
     for index, item in enumerate(items):
-        if isinstance(item, Path):
-            parts.append(_open_file(item, columns, parquet_columns, _as_name_list(ids)))
-        else:
+        if not isinstance(item, Path):
             name = f"X[{index}]" if len(items) > 1 else "X"
             parts.append(ArrayShard(name, partial(_return_array, item), _get_array_path(item)))
+        elif item in parquet_parts:
+            parts.append(parquet_parts[item])
+        elif ids:
+            raise ValueError(f"{item} has no id column: only Parquet files do.")
+        else:
+            parts.append(_open_array_file(item, names))
     return Shards(parts)
 
 
@@ -95,32 +99,20 @@ def _is_stored_item(X: object) -> bool:
     return is_mapped or isinstance(X, str | os.PathLike | Shards) or library in ("h5py", "zarr")
 
 
-def _open_file(
-    path: Path, array_names: list[str], parquet_columns: list[str], ids: list[str] | None
-) -> Shard:
-    if detect_format(path) == "parquet":
-        from .parquet import ParquetShard
-
-        return ParquetShard(path, parquet_columns, ids)
-    if ids:
-        raise ValueError(f"{path} has no id column: only Parquet files do.")
+def _open_array_file(path: Path, names: list[str]) -> Shard:
+    if not is_array_file(path):
+        raise ValueError(
+            f"{path} cannot be streamed: shards are .npy, Parquet, HDF5 or Zarr. "
+            "Read other tables whole, with xkmeans.read_table."
+        )
     absolute_path = path.absolute()  # the working directory may change, or differ on a Dask worker
+    return ArrayShard(format_path(path), partial(_open_array, absolute_path, names), absolute_path)
+
+
+def _open_array(path: Path, names: list[str]) -> Array:
+    """Map a `.npy` file, or open the named array or the only 2-D array of an HDF5 file or a Zarr store."""
     if path.suffix.lower() == ".npy":
-        return ArrayShard(
-            format_path(path), partial(np.lib.format.open_memmap, absolute_path, "r"), absolute_path
-        )
-    if path.suffix.lower() in STORE_SUFFIXES:
-        return ArrayShard(
-            format_path(path), partial(_open_stored_array, absolute_path, array_names), absolute_path
-        )
-    raise ValueError(
-        f"{path} cannot be streamed: shards are .npy, Parquet, HDF5 or Zarr. "
-        "Read other tables whole, with xkmeans.read_table."
-    )
-
-
-def _open_stored_array(path: Path, names: list[str]) -> Array:
-    """The named array, or the only 2-D array, of an HDF5 file or a Zarr store."""
+        return np.lib.format.open_memmap(path, "r")
     library = "zarr" if path.suffix == ".zarr" else "h5py"
     try:
         module = import_module(library)
@@ -142,12 +134,6 @@ def _get_array_path(array: Array) -> Path | None:
         return Path(store_root, array.path)
     filename = getattr(getattr(array, "file", array), "filename", None)
     return Path(filename) if filename else None
-
-
-def _as_name_list(names: ColumnNames) -> list[str] | None:
-    if names is None:
-        return None
-    return [names] if isinstance(names, str) else list(names)
 
 
 def _return_array(array: Array) -> Array:

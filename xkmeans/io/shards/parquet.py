@@ -1,7 +1,6 @@
 """Parquet shards: a column of vectors, or several numeric columns."""
 
 import os
-from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
@@ -13,11 +12,11 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from ...utils.keywords import format_option
-from ..cell_types import is_numeric_type
+from ..cell_types import is_nested_type, is_numeric_type
 from ..columns import find_column, is_id_name
 from ..paths import format_path
 from ..vectors import VECTOR_SAMPLE_ROWS, find_vector_column, read_vectors
-from .base import Chunks, Shard
+from .base import Chunks, Shard, clip_ranges
 
 _VALUES_PER_BATCH = 2**18  # amortizes Python's overhead, and is far below any memory limit
 _READ_BUFFER_BYTES = 2**20
@@ -47,7 +46,7 @@ class ParquetShard(Shard):
 
         types = [schema.field(name).type for name in self._columns]
         if len(types) == 1 and not _is_feature_type(types[0]):
-            self._open_vector_column(types[0])
+            self._open_vector_column()
         else:
             self._open_numeric_columns(types)
         self.segment_starts = self._find_segment_starts(row_groups)
@@ -56,20 +55,11 @@ class ParquetShard(Shard):
         file_ranges = [
             slice(self.get_file_row(rows.start), self.get_file_row(rows.stop - 1) + 1) for rows in row_ranges
         ]
-        batches = self._iterate_feature_batches(file_ranges)
-        batch_start = 0
-        batch: pa.RecordBatch | tuple[()] = ()
-        for rows, file_rows in zip(row_ranges, file_ranges, strict=True):
-            chunk = np.empty((rows.stop - rows.start, self.dimension), self.dtype)
-            filled_rows = 0
-            file_row = file_rows.start
-            while file_row < file_rows.stop:
-                while batch_start + len(batch) <= file_row:
-                    batch_start, batch = next(batches)
-                overlap = batch[file_row - batch_start : file_rows.stop - batch_start]
-                filled_rows += self._decode_batch(overlap, file_row, chunk[filled_rows:])
-                file_row += len(overlap)
-            yield chunk
+        for start, batch in self._iterate_feature_batches(file_ranges):
+            for rows in clip_ranges(file_ranges, start, start + len(batch)):
+                yield self._decode_batch(batch[rows], start + rows.start).astype(self.dtype)
+            if start + len(batch) >= file_ranges[-1].stop:
+                return
 
     def iterate_columns(self, names: Sequence[str], batch_rows: int) -> Iterator[pa.RecordBatch]:
         columns = [find_column(name, self.column_names, self.name) for name in names]
@@ -98,7 +88,7 @@ class ParquetShard(Shard):
                 starts.append(row)
         return starts
 
-    def _open_vector_column(self, data_type: pa.DataType) -> None:
+    def _open_vector_column(self) -> None:
         """Take the dimension and dtype from the first vectors, and find the rows that have none."""
         self.vector_column = self._columns[0]
         self.dimension = 0
@@ -109,8 +99,8 @@ class ParquetShard(Shard):
             start += len(batch)
             if len(matrix):
                 self.dimension = matrix.shape[1]
-                is_text = not pa.types.is_nested(getattr(data_type, "storage_type", data_type))
-                self.dtype = np.dtype(np.float64) if is_text else matrix.dtype  # later text may have decimals
+                # In a column of text, later vectors may have decimals.
+                self.dtype = matrix.dtype if is_nested_type(batch[0].type) else np.dtype(np.float64)
                 break
         missing_rows = [self.missing_rows]
         for start, batch in self._iterate_feature_batches(self._find_irregular_row_groups()):
@@ -138,13 +128,11 @@ class ParquetShard(Shard):
     def _iterate_feature_batches(self, file_ranges: Sequence[slice]) -> Iterator[tuple[int, pa.RecordBatch]]:
         """The batches of the row groups that overlap `file_ranges`, each with its first file row."""
         batch_rows = max(_VALUES_PER_BATCH // max(self.dimension, 1), 1)
-        range_stops = [rows.stop for rows in file_ranges]
         with _open_parquet(self.path, self.name) as file:
             if file.metadata.num_rows != self.file_row_count:
                 raise ValueError(f"{self.name} has changed since the run began.")
             for group, group_rows in enumerate(_list_row_groups(file)):
-                index = bisect_right(range_stops, group_rows.start)
-                if index == len(file_ranges) or file_ranges[index].start >= group_rows.stop:
+                if not clip_ranges(file_ranges, group_rows.start, group_rows.stop):
                     continue
                 start = group_rows.start
                 try:
@@ -156,23 +144,21 @@ class ParquetShard(Shard):
                 if start != group_rows.stop:
                     raise ValueError(f"{self.name} holds fewer rows than its header declares.")
 
-    def _decode_batch(self, batch: pa.RecordBatch, start: int, output: np.ndarray) -> int:
-        """Write the rows of `batch`, whose first file row is `start`, to `output`. Returns their number."""
+    def _decode_batch(self, batch: pa.RecordBatch, start: int) -> np.ndarray:
+        """Return the matrix of `batch`, whose first file row is `start`."""
         if self.vector_column is None:
-            for index, name in enumerate(self._columns):
+            for name in self._columns:
                 if batch[name].null_count:
                     row = start + pc.index(batch[name].is_null(), True).as_py()
                     raise ValueError(f"{self.name} has a missing value in {name!r} at row {row} (from 0).")
-                output[: len(batch), index] = _convert_numbers(batch[name])
-            return len(batch)
+            return np.column_stack([_convert_numbers(batch[name]) for name in self._columns])
         matrix, has_vector = self._read_vectors(batch, start)
+        # NaN is not visible in the metadata, so `missing_rows` may lack a vector of NaN.
         if len(matrix) < len(batch):
-            # NaN is not visible in the metadata, so `missing_rows` may lack a vector of NaN.
             nan_rows = np.setdiff1d(start + np.flatnonzero(~has_vector), self.missing_rows)
             if len(nan_rows):
                 raise ValueError(f"{self.name} contains NaN at row {nan_rows[0]} (from 0).")
-        output[: len(matrix)] = matrix
-        return len(matrix)
+        return matrix
 
     def _read_vectors(self, batch: pa.RecordBatch, start: int) -> tuple[np.ndarray, np.ndarray]:
         def describe_row(row: int) -> str:
@@ -190,41 +176,34 @@ def detect_vector_column(
     """The column of vectors in the first file that has rows, among `requested_columns` if there are any."""
     for path in paths:
         with _open_parquet(path, str(path)) as file:
-            if not file.metadata.num_rows and path != paths[-1]:
+            if not file.metadata.num_rows:
                 continue
             schema = file.schema_arrow
-            if requested_columns:
-                name = find_column(requested_columns[0], schema.names, str(path))
-                if len(requested_columns) > 1 or _is_feature_type(schema.field(name).type):
-                    return None
-                candidates = [name]
-                required = True
-            else:
-                excluded = {
-                    find_column(name, schema.names, str(path)) for name in filter(None, excluded_columns)
-                }
-                candidates = [
-                    field.name
-                    for field in schema
-                    if field.name not in excluded and not _is_feature_type(field.type)
-                ]
-            batches = file.iter_batches(VECTOR_SAMPLE_ROWS, columns=candidates, use_threads=False)
-            batch = next(batches, None) if candidates else None
-            if batch is None:
+            candidates = {field.name for field in schema if not _is_feature_type(field.type)}
+            keys = filter(None, requested_columns or excluded_columns)
+            names = {find_column(key, schema.names, str(path)) for key in keys}
+            candidates = candidates & names if requested_columns else candidates - names
+            if not candidates or len(requested_columns or ()) > 1:
                 return None
-            return find_vector_column(
-                dict(zip(batch.schema.names, batch, strict=True)), str(path), required=required
-            )
+            columns = [name for name in schema.names if name in candidates]
+            batch = next(file.iter_batches(VECTOR_SAMPLE_ROWS, columns=columns, use_threads=False))
+            sample = dict(zip(batch.schema.names, batch, strict=True))
+            return find_vector_column(sample, str(path), required=required or bool(requested_columns))
     return None
 
 
-def require_vector_column(paths: Sequence[Path]) -> str:
-    name = detect_vector_column(paths, required=True)
-    if name is None:
-        raise ValueError(
-            f"{paths[0]} has no column of vectors. Name its numeric columns with {format_option('vector')}."
-        )
-    return name
+def open_parquet_shards(
+    paths: Sequence[Path], columns: Sequence[str], ids: Sequence[str] | None
+) -> dict[Path, ParquetShard]:
+    """Open the `columns` of each file, or by default the column of vectors."""
+    if not columns:
+        name = detect_vector_column(paths, required=True)
+        if name is None:
+            raise ValueError(
+                f"{paths[0]} has no column of vectors. Name numeric columns with {format_option('vector')}."
+            )
+        columns = [name]
+    return {path: ParquetShard(path, columns, ids) for path in paths}
 
 
 @contextmanager

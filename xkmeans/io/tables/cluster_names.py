@@ -9,19 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..columns import make_unique_name
+from ..label_columns import NAME_COLUMN, build_name_column
 from .formats import read_raw_table
 from .formats.delimited import escape_cells
 from .formats.text import read_text, write_text
 from .raw_table import ReadOptions
-
-NAME_COLUMN = "cluster_name"
-
-
-def build_name_column(labels: pa.Array, names: Mapping[int, str]) -> pa.Array:
-    """Return the name of each of `labels`. An unnamed cluster gets its number, and a null stays null."""
-    numbers = labels.cast(pa.string())
-    indices = pc.index_in(numbers, pa.array(list(map(str, names)), pa.string()))
-    return pc.coalesce(pa.array(list(names.values()), pa.string()).take(indices), numbers)
 
 
 def rename_labels(

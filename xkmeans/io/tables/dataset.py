@@ -7,18 +7,17 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import pyarrow as pa
 
 from ...arrays import Array, is_sparse, to_host
 from ...utils.atomic import replace_atomically
 from ...utils.notebook import MAX_DISPLAYED_ROWS, format_html_table
 from ...utils.sampling import draw_row_indices
 from ...utils.text import format_count, format_list, truncate_end
-from ..columns import make_assignment_names, make_column_names, make_unique_name, make_unique_names
+from ..columns import make_column_names, make_unique_name, make_unique_names
 from ..distances import convert_distances
+from ..label_columns import build_label_columns
 from ..paths import PathLike, check_no_input_overwrite, get_format
 from .categorical_feature import get_missing_spellings
-from .cluster_names import NAME_COLUMN, build_name_column
 from .raw_table import RawTable, ReadOptions, SourceFile
 from .spellings import build_canonical_names, format_spelling_notes
 from .values import parse_columns, resolve_columns
@@ -261,55 +260,36 @@ class Dataset:
         'id,density,sugar,good,cluster,distance'
         """
         dataset: Dataset = self
-        if model.preparation is not None and model.preparation != self.preparation:
+        if model.preparation != self.preparation:
+            if model.preparation is None:
+                raise ValueError("The model has no preprocessing: fit it on the dataset, not on its matrix.")
             dataset = model.preparation.read_rows(self)
         dataset = dataset.filter_for_metric(model.metric)
-        labels, distances = dataset.assign_clusters(model)
-        dataset.write_assignment(labels, distances, path, model)
+        paths = [Path(path)] if isinstance(path, str | os.PathLike) else list(map(Path, path))
+        dataset.write_assignment(dataset.assign_clusters(model), paths, model)
 
-    def assign_clusters(self, model: "Clustering") -> tuple[np.ndarray, np.ndarray]:
-        """The cluster of each row of the matrix, and its distance from the center."""
-        if model.preparation != self.preparation:
-            raise ValueError(
-                "The model preprocesses rows differently; read them with model.preparation.read_rows()."
-            )
+    def assign_clusters(self, model: "Clustering", **limits: Any) -> np.ndarray:
+        """Return the label and the distance (n, 2) of each row of the matrix, within any size `limits`."""
         if not self.usable.any():
-            return np.zeros(0, np.int32), np.zeros(0)
-        labels, distances = replace(model, preparation=None).find_assignment(self.matrix)
-        return to_host(labels), to_host(distances)
+            return np.zeros((0, 2))
+        labels, distances = replace(model, preparation=None).find_assignment(self.matrix, **limits)
+        return np.column_stack([to_host(labels), to_host(distances)])
 
-    def write_assignment(
-        self,
-        labels: np.ndarray,
-        distances: np.ndarray,
-        path: PathLike | Sequence[PathLike],
-        model: "Clustering",
-    ) -> None:
-        """`labels` and `distances` are (n,), or (n, ranks) for several centers of each row."""
-        output_paths = [Path(path)] if isinstance(path, str | os.PathLike) else list(map(Path, path))
-        self.check_output_paths(output_paths)
-        all_labels = np.full((len(self.usable), *labels.shape[1:]), -1, np.int32)
-        all_labels[self.usable] = labels
-        all_distances = np.zeros(all_labels.shape)
-        all_distances[self.usable] = convert_distances(distances, model)
-        ranks = zip(np.atleast_2d(all_labels.T), np.atleast_2d(all_distances.T), strict=True)
-        arrays = [pa.array(values, mask=~self.usable) for pair in ranks for values in pair]
-        added_columns = dict(
-            zip(make_assignment_names(len(arrays) // 2, self.raw_table.columns), arrays, strict=True)
-        )
-        if model.names:
-            added_columns[make_unique_name(NAME_COLUMN, self.raw_table.columns)] = build_name_column(
-                arrays[0], model.names
-            )
-        for (file, rows), output_path in zip(self.raw_table.iterate_files(), output_paths, strict=True):
-            with replace_atomically(output_path) as temporary_path:
-                if file.write is None or get_format(output_path) == "arrays":
+    def write_assignment(self, assignment: np.ndarray, paths: Sequence[Path], model: "Clustering") -> None:
+        """Write `assignment` (n, 2 × ranks), the label and the distance of each rank, to a path per input."""
+        self.check_output_paths(paths)
+        values = np.full((len(self.usable), assignment.shape[1]), -1.0)
+        values[self.usable, ::2] = assignment[:, ::2]
+        values[self.usable, 1::2] = convert_distances(assignment[:, 1::2], model)
+        for (file, rows), path in zip(self.raw_table.iterate_files(), paths, strict=True):
+            with replace_atomically(path) as temporary_path:
+                if file.write is None or get_format(path) == "arrays":
+                    labels = values[rows, 0] if values.shape[1] == 2 else values[rows, ::2]
                     with temporary_path.open("wb") as stream:
-                        np.save(stream, all_labels[rows])
+                        np.save(stream, labels.astype(np.int32))
                 else:
-                    file.write(
-                        temporary_path, {name: values[rows] for name, values in added_columns.items()}, False
-                    )
+                    columns = build_label_columns(values[rows], model.names, self.raw_table.columns)
+                    file.write(temporary_path, columns, False)
 
     def check_output_paths(self, output_paths: Sequence[Path]) -> None:
         """Raise ValueError unless the labels of each input can be written to its path."""
