@@ -115,6 +115,7 @@ def test_one_tag_per_row_adds_a_note():
         "('space', 'science fiction')",
         "[space, science fiction]",
         '[{"id": 10751, "name": "space"}, {"id": 12, "name": "science fiction"}]',
+        '[{"name": "space", "season": 4}, {"name": "science fiction", "season": 2}]',
         '[{"tagId": "a1", "tag": "space", "rank": 7}, {"order": 3, "name": "science fiction"}]',
     ],
 )
@@ -126,7 +127,7 @@ def test_serialized_lists(cell):
 
 @pytest.mark.parametrize(
     "entry",
-    [{"id": 7, "name": "a", "count": 3}, {"votes": 3, "tag": "a"}, {"id": 7, "genre": "a", "votes": 3}],
+    [{"id": 7, "name": "a", "count": 3}, {"n": 3, "tag": "a"}, {"id": 7, "genre": "a", "weight": 3}],
 )
 def test_object_count_is_never_its_id(entry):
     assert read_tags({"tags": [[entry]]}, idf=False).matrix.toarray().tolist() == [[3]]

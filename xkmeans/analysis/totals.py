@@ -42,12 +42,10 @@ def read_summed_columns(
 def read_columns(source: Any, columns: str | Sequence[str]) -> dict[str, np.ndarray]:
     """Parse `columns` of a dataset, a data frame or an array as numbers, for the rows that are clustered."""
     from ..io.tables.formats import read_raw_table
-    from ..io.tables.raw_table import ReadOptions
-    from ..io.tables.values import parse_columns, resolve_columns
+    from ..io.tables.values import read_numbers
 
-    options = getattr(source, "read_options", ReadOptions())
-    table = read_raw_table(source, options).split_matrix()
-    numbers = resolve_columns(table, parse_columns(table, table.find_columns(columns), options), options)
+    table = read_raw_table(source).split_matrix()
+    numbers = read_numbers(table, table.find_columns(columns))
     return {name: column.values[getattr(source, "usable", ...)] for name, column in numbers.items()}
 
 

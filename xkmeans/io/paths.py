@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeAlias, cast
+from typing import Any, TypeAlias
 
 from .manifest import exclude_outputs
 
@@ -101,12 +101,12 @@ def _is_hidden(file: Path, root: Path) -> bool:
     return any(name[0] in "._" for name in file.relative_to(root).parts)
 
 
-def get_source_paths(source: object) -> list[Path]:
-    """The files that a path, a directory, a pattern or a list of these names; none for data in memory."""
-    items = source if isinstance(source, list | tuple) else [source]
-    if not all(isinstance(item, str | os.PathLike) for item in items):
-        return []
-    return [path for item in items for path in find_files(cast(PathLike, item))]
+def expand_source(source: object) -> list[Any]:
+    """The items of `source`, with each path, pattern or directory replaced by its files."""
+    items: list[Any] = []
+    for item in source if isinstance(source, list | tuple) else [source]:
+        items += find_files(item) if isinstance(item, str | os.PathLike) else [item]
+    return items
 
 
 def check_no_input_overwrite(input_paths: Iterable[Path | None], output_paths: Iterable[Path]) -> None:

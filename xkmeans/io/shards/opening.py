@@ -13,7 +13,7 @@ import numpy as np
 
 from ...arrays import Array
 from ...utils.keywords import format_option, suggest_keywords
-from ..paths import STORE_SUFFIXES, detect_format, find_files, format_path
+from ..paths import STORE_SUFFIXES, detect_format, expand_source, format_path
 from .arrays import ArrayShard
 from .base import Shard, Shards
 
@@ -72,14 +72,6 @@ def read_shards(source: object, *, vector: ColumnNames = None, ids: ColumnNames 
         else:
             parts.append(_open_array_file(item, names))
     return Shards(parts)
-
-
-def expand_source(source: object) -> list[object]:
-    """The items of `source`, with each path, pattern or directory replaced by its files."""
-    items: list[object] = []
-    for item in source if isinstance(source, list | tuple) else [source]:
-        items += find_files(item) if isinstance(item, str | os.PathLike) else [item]
-    return items
 
 
 def is_stored(X: object) -> bool:

@@ -38,18 +38,14 @@ class CategoricalColumn:
         return CategoricalColumn([*self.levels, BLANK_LEVEL], codes)
 
 
-def read_categories(
-    table: RawTable, name: str, missing: Sequence[str], exact_names: bool
-) -> CategoricalColumn:
+def read_categories(table: RawTable, name: str, exact_names: bool = False) -> CategoricalColumn:
     if is_nested(table.columns[name]):
-        raise ValueError(
-            f"Column {name!r} holds lists, not categories. Read it with {format_option('tags')}."
-        )
+        raise ValueError(f"Column {name!r} holds lists, not levels. Read it with {format_option('tags')}.")
     encoded = pc.dictionary_encode(table.get_text(name)).combine_chunks()
     spellings = encoded.dictionary.to_pylist()
     indices = np.asarray(encoded.indices.fill_null(len(spellings)))
     counts = np.bincount(indices, minlength=len(spellings))
-    missing_spellings = get_missing_spellings(missing)
+    missing_spellings = get_missing_spellings(table.options.missing)
 
     levels: list[str] = []
     key_codes: dict[str, int] = {}
@@ -81,7 +77,7 @@ def _make_level_key(level: str, exact_names: bool) -> str:
     return "no" if level.lower() == "no" else make_spelling_key(level)
 
 
-def translate_flags(column: CategoricalColumn, fitted_levels: Sequence[str]) -> CategoricalColumn:
+def _translate_flags(column: CategoricalColumn, fitted_levels: Sequence[str]) -> CategoricalColumn:
     """Respell a flag as in `fitted_levels`, such as 1 as true. Return any other column unchanged."""
     spellings = _find_flag_spellings(column.levels)
     fitted_spellings = _find_flag_spellings(fitted_levels)
@@ -140,13 +136,18 @@ class CategoricalFeature:
     def columns(self) -> list[str]:
         return [f"{self.name}={level}" for level in self.levels]
 
+    def read_column(self, table: RawTable, name: str) -> CategoricalColumn:
+        """Read the column `name` of new rows, with flags and blanks spelled as in the fit."""
+        column = read_categories(table, name, self.exact_names)
+        column = _translate_flags(column, [level for level in self.levels if level != BLANK_LEVEL])
+        return column.add_blank_level() if BLANK_LEVEL in self.levels else column
+
     def encode_levels(self, column: CategoricalColumn) -> np.ndarray:
         """Return each row's index in `levels`, or -1 if it is missing, or new without an "(other)" level."""
         key_codes = {_make_level_key(level, self.exact_names): code for code, level in enumerate(self.levels)}
         unseen_code = len(self.levels) - 1 if self.has_other_level else -1
-        codes = [
-            key_codes.get(_make_level_key(level, self.exact_names), unseen_code) for level in column.levels
-        ]
+        keys = (_make_level_key(level, self.exact_names) for level in column.levels)
+        codes = [key_codes.get(key, unseen_code) for key in keys]
         return np.array([*codes, -1])[column.codes]
 
     def transform(self, codes: np.ndarray) -> np.ndarray:

@@ -41,9 +41,8 @@ def rename_word_labels(
 ) -> None:
     """As `rename_labels`, for word vectors. Their labels file is no table, since tokens are not quoted."""
     text, byte_order_mark = read_text(path, read_options.get("encoding"))
-    cells = dict(
-        zip(map(str, names), escape_cells(pa.array(list(names.values())), " ").to_pylist(), strict=True)
-    )
+    escaped_names = escape_cells(pa.array(list(names.values())), " ").to_pylist()
+    cells = dict(zip(map(str, names), escaped_names, strict=True))
     old_name = r' (?:"(?:[^"\n]|"")*"|[^" \r\n]+)' if has_names else ""
     pattern = rf"(?m)^(.* (\d+|NA) [^ \r\n]+?){old_name}(?=\r?$)"
     text = re.sub(pattern, lambda row: f"{row[1]} {cells.get(row[2], row[2])}", text)

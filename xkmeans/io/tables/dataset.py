@@ -18,9 +18,9 @@ from ..distances import convert_distances
 from ..label_columns import build_label_columns
 from ..paths import PathLike, check_no_input_overwrite, get_format
 from .categorical_feature import get_missing_spellings
-from .raw_table import RawTable, ReadOptions, SourceFile
+from .raw_table import RawTable, SourceFile
 from .spellings import build_canonical_names, format_spelling_notes
-from .values import parse_columns, resolve_columns
+from .values import read_numbers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,8 +75,7 @@ class Dataset:
     preparation: Any = None  # a table, vector or tag preprocessor; None for arrays
     label: str | None = None
     notes: tuple[str, ...] = ()
-    canonical_labels: dict[str, str] = field(default_factory=dict)
-    missing_labels: tuple[str, ...] = ()  # the spellings of a blank that occur in the label
+    category_names: dict[str, str] = field(default_factory=dict)  # for each non-blank spelling in `label`
     weights: np.ndarray | None = None  # one for each row of the matrix
     weight_column: str | None = None
     name_column: str | None = None
@@ -89,15 +88,8 @@ class Dataset:
 
     def _repr_html_(self) -> str:
         """List the features, and the columns that are left out, for a notebook."""
-        features = [
-            (
-                name,
-                f"feature; {format_count(self.filled[name], 'blank')} filled"
-                if name in self.filled
-                else "feature",
-            )
-            for name in self.columns
-        ]
+        fills = {name: f"; {format_count(count, 'blank')} filled" for name, count in self.filled.items()}
+        features = [(name, f"feature{fills.get(name, '')}") for name in self.columns]
         others = [(name, f"left out: {reason}") for name, reason in self.left_out.items()]
         # A wide table's features must not hide the columns that are left out.
         rows = others + features if len(features) + len(others) > MAX_DISPLAYED_ROWS else features + others
@@ -111,7 +103,7 @@ class Dataset:
     def from_matrix(cls, matrix: Array, table: RawTable | None = None, preparation: Any = None) -> Self:
         """Wrap a matrix whose rows are all usable. `table` describes its files, if it came from any."""
         if table is None:
-            table = RawTable({}, (SourceFile(None, range(matrix.shape[0]), ".npy"),), is_array=True)
+            table = RawTable({}, (SourceFile(None, range(matrix.shape[0])),), is_array=True)
         return cls(matrix, np.ones(matrix.shape[0], bool), table, preparation)
 
     @property
@@ -125,34 +117,28 @@ class Dataset:
         if self.label is None:
             raise ValueError("No label column was named when the data was read.")
         cells = self.raw_table.get_text(self.label).filter(self.usable).to_pandas().rename(self.label)
-        if self.missing_labels:
-            cells = cells.mask(cells.isin(self.missing_labels))
-        return cells.map(self.canonical_labels).fillna(cells) if self.canonical_labels else cells
+        return cells.map(self.category_names).astype(cells.dtype)
 
     def with_weights(self, column: str) -> Self:
         """Return the dataset with the weights in `column` of its input."""
         name = self.raw_table.find_column(column)
-        weights = read_weights(self.raw_table, name, getattr(self, "read_options", ReadOptions()))
+        weights = read_weights(self.raw_table, name)
         return replace(self, weights=weights[self.usable], weight_column=name)
 
     def with_label(self, label: str | None, exact_names: bool, missing: Sequence[str]) -> Self:
         if label is None:
             return self
-        names, counts = (
-            self.raw_table.get_text(label).filter(self.usable).drop_null().value_counts().flatten()
-        )
-        name_counts = dict(zip(names.to_pylist(), counts.to_pylist(), strict=True))
-        missing_spellings = get_missing_spellings(missing)
-        missing_labels = tuple(name for name in name_counts if name.lower() in missing_spellings)
-        for name in missing_labels:
-            del name_counts[name]
+        cells = self.raw_table.get_text(label).filter(self.usable).drop_null()
+        names, counts = cells.value_counts().flatten()
+        blanks = get_missing_spellings(missing)
+        pairs = zip(names.to_pylist(), counts.to_pylist(), strict=True)
+        name_counts = {name: count for name, count in pairs if name.lower() not in blanks}
         if not name_counts:
             raise ValueError(f"The label {label!r} is blank in every usable row of {self.raw_table.name}.")
-        canonical_labels = {} if exact_names else build_canonical_names(name_counts)
-        notes = self.notes + format_spelling_notes("categories", canonical_labels)
-        return replace(
-            self, label=label, canonical_labels=canonical_labels, missing_labels=missing_labels, notes=notes
-        )
+        canonical_names = {} if exact_names else build_canonical_names(name_counts)
+        category_names = {name: canonical_names.get(name, name) for name in name_counts}
+        notes = self.notes + format_spelling_notes("categories", canonical_names)
+        return replace(self, label=label, category_names=category_names, notes=notes)
 
     def get_item_names(self, matrix_rows: np.ndarray, use_locations: bool = True) -> list[str]:
         """The `name_column` of these matrix rows. A row without a name gets its location, or no text."""
@@ -215,9 +201,8 @@ class Dataset:
         if size < 1:
             raise ValueError(f"The sample size must be at least 1; got {size}.")
         rows = draw_row_indices(self.matrix.shape[0], size, random_state)
-        return Sample(
-            self.matrix[rows], self.preparation, None if self.weights is None else self.weights[rows]
-        )
+        weights = None if self.weights is None else self.weights[rows]
+        return Sample(self.matrix[rows], self.preparation, weights)
 
     def filter_for_metric(self, metric: str) -> Self:
         """The dataset without the rows for which the metric is undefined: under cosine, the zero rows."""
@@ -312,8 +297,8 @@ class Dataset:
                 raise ValueError(file.write_error)
 
 
-def read_weights(table: RawTable, name: str, options: ReadOptions) -> np.ndarray:
-    weights = resolve_columns(table, parse_columns(table, [name], options), options)[name].values
+def read_weights(table: RawTable, name: str) -> np.ndarray:
+    weights = read_numbers(table, [name])[name].values
     invalid_rows = np.flatnonzero(~(weights >= 0))
     if len(invalid_rows):
         location = table.describe_row_location(invalid_rows[0])

@@ -6,7 +6,6 @@ never decides alone, and neither does one word inside a longer name.
 
 import re
 from collections.abc import Mapping
-from functools import reduce
 from itertools import pairwise
 
 import numpy as np
@@ -19,16 +18,14 @@ from ..cell_types import is_numeric_type
 from ..columns import is_id_name, split_name_words
 from .categorical_feature import MAX_LEVELS
 from .numbers import ParsedNumbers, count_matches, parse_numbers, split_unit
-from .raw_table import CATEGORIES, RawTable, ReadOptions, convert_to_text, is_empty, is_nested, is_text
-from .values import NumericColumn, is_mostly_numeric, parse_columns
+from .raw_table import CATEGORIES, RawTable, convert_to_text, is_empty, is_nested, is_text
+from .values import parse_columns
 
 # The reasons. `explain_reason` adds the remedy, if there is one.
 ID = "an id"
 DATES = "dates"
 TEXT = "text"
 EMPTY = "empty"
-CONSTANT = "the same in every row"
-TOTAL = "the sum of the other features"
 YES_NO = "yes/no"
 WITH_UNIT = "numbers with a unit"
 CODE_LISTS = "lists of codes such as 1,3"
@@ -63,57 +60,45 @@ _MIN_EVIDENCE_ROWS = 20  # fewer measurements can be all distinct, or rise by on
 _MIN_SEQUENCE_ROWS = 4  # the same for a sequence that starts at 0 or 1, or for compact dates
 _MIN_PHONE_NUMBER = 1_000_000
 _MAX_LEVEL_LENGTH = 60
+# Text among numbers counts as typing errors in this many cells, or in one cell for this many numbers.
+_MAX_TYPO_COUNT = 3
+_NUMBERS_PER_TYPO = 10
 
 
 def choose_features(
-    table: RawTable, excluded: Mapping[str, str], options: ReadOptions, has_decimal_points: bool = False
+    table: RawTable, excluded: Mapping[str, str], has_decimal_points: bool = False
 ) -> tuple[dict[str, ParsedNumbers], dict[str, str]]:
     """Return the parsed columns of measurements, and the reason for leaving out each other column.
 
     `excluded` maps the columns that are left out regardless of their values to their reasons.
     `has_decimal_points` states that one of those has decimal points.
     """
-    reasons = {**_find_earlier_results(list(table.columns)), **table.non_features, **excluded}
+    reasons: dict[str, str] = {}
+    for pair in pairwise(table.columns):  # the columns that an earlier run appended to a labels file
+        if re.fullmatch(r"cluster(_\d+)? distance(_\d+)?", " ".join(pair)):
+            reasons |= dict.fromkeys(pair, "an earlier result")
+    reasons |= {**table.non_features, **excluded}
     for name in table.columns:
-        if name not in reasons and (reason := _classify_by_sample(table, name, options)):
+        if name not in reasons and (reason := _classify_by_sample(table, name)):
             reasons[name] = reason
-    parsed_columns = parse_columns(table, [name for name in table.columns if name not in reasons], options)
+    parsed_columns = parse_columns(table, [name for name in table.columns if name not in reasons])
     for name, parsed in parsed_columns.items():
         if reason := _classify_by_values(table, name, parsed, is_only_column=len(parsed_columns) == 1):
             reasons[name] = reason
-        elif options.decimal != "," and _could_be_code_lists(table, name, parsed):
+        elif table.options.decimal != "," and _could_be_code_lists(table, name, parsed):
             has_decimal_points |= any(other.has_decimal_points() for other in parsed_columns.values())
-            if has_decimal_points or options.decimal == ".":
+            if has_decimal_points or table.options.decimal == ".":
                 reasons[name] = CODE_LISTS
     return {name: parsed for name, parsed in parsed_columns.items() if name not in reasons}, reasons
 
 
-def find_total_column(columns: Mapping[str, NumericColumn]) -> str | None:
-    """Return the column that equals the sum of the others in every row, with their blanks as 0."""
-    columns = {name: column for name, column in columns.items() if np.nan_to_num(column.values).any()}
-    if len(columns) < 3 or len(next(iter(columns.values())).values) < _MIN_SEQUENCE_ROWS:
-        return None
-    row_sums = reduce(np.add, (np.nan_to_num(column.values) for column in columns.values()))
-    for name, column in columns.items():
-        # The first rows rule out most columns at little cost.
-        slices = (slice(_MIN_EVIDENCE_ROWS), slice(None))
-        if all(
-            np.allclose(2 * np.nan_to_num(column.values[rows]), row_sums[rows], atol=0) for rows in slices
-        ):
-            return name
-    return None
-
-
 def has_few_levels(table: RawTable, name: str) -> bool:
     """Whether a column has the few, short and repeated values of a category, unlike names or free text."""
-    text = table.get_text(name).drop_null()
-    if (
-        is_nested(table.columns[name])
-        or not len(text)
-        or pc.max(pc.utf8_length(text)).as_py() > _MAX_LEVEL_LENGTH
-    ):
+    if is_nested(table.columns[name]):
         return False
-    return pc.count_distinct(text).as_py() <= min(MAX_LEVELS, len(text) / 2)
+    text = table.get_text(name).drop_null()
+    has_repeats = 0 < pc.count_distinct(text).as_py() <= min(MAX_LEVELS, len(text) / 2)
+    return has_repeats and pc.max(pc.utf8_length(text)).as_py() <= _MAX_LEVEL_LENGTH
 
 
 def explain_reason(reason: str) -> str:
@@ -124,17 +109,7 @@ def explain_reason(reason: str) -> str:
     return f"{reason}: use with {format_option(keywords[reason])}" if reason in keywords else reason
 
 
-def _find_earlier_results(names: list[str]) -> dict[str, str]:
-    """Find the pairs of columns that an earlier run appended, if the table is a labels file."""
-    return {
-        name: "an earlier result"
-        for pair in pairwise(names)
-        if re.fullmatch(r"cluster(_\d+)? distance(_\d+)?", " ".join(pair))
-        for name in pair
-    }
-
-
-def _classify_by_sample(table: RawTable, name: str, options: ReadOptions) -> str | None:
+def _classify_by_sample(table: RawTable, name: str) -> str | None:
     """Return the reason that a column's name, its type or a sample of its cells gives, if any."""
     cells = table.columns[name]
     if isinstance(cells, list) or is_nested(cells):
@@ -153,7 +128,7 @@ def _classify_by_sample(table: RawTable, name: str, options: ReadOptions) -> str
     if len(cells) > _SAMPLE_SIZE:
         cells = cells.take(np.linspace(0, len(cells) - 1, _SAMPLE_SIZE).astype(int))
     text = pc.utf8_trim_whitespace(convert_to_text(cells))
-    sample = parse_numbers(text, options.missing)
+    sample = parse_numbers(text, table.options.missing)
     text_count = sample.is_non_numeric.sum()
     if text_count <= _MAX_TEXT_PER_NUMBER * sample.is_number.sum() and not split_unit(text, sample):
         # In a long column, a single leading zero is a typing error.
@@ -192,8 +167,8 @@ def _classify_by_values(
             return "counts the rows"
     if _is_date(split_name_words(name), numbers):
         return DATES
-    if not is_mostly_numeric(parsed):
-        rows = np.flatnonzero(parsed.is_non_numeric)
+    rows = np.flatnonzero(parsed.is_non_numeric)
+    if len(rows) > max(1, min(_MAX_TYPO_COUNT, len(numbers) / 2), len(numbers) / _NUMBERS_PER_TYPO):
         example = table.describe_cell(name, rows[0])
         return f"text and numbers mixed: {format_count(len(rows), 'cell')} of text, such as {example}"
     return None

@@ -139,9 +139,8 @@ def _find_header(head: _RowSample, is_numeric: np.ndarray, requested_columns: Se
             return first_data
         used_columns = np.flatnonzero(head.is_filled.any(axis=0))
         is_wider_than_title = head.is_filled[:, used_columns[1:]].any(axis=1) | (len(used_columns) == 1)
-        candidates = np.flatnonzero(
-            ((2 * text_counts >= is_numeric.sum()) & is_wider_than_title)[:first_data]
-        )
+        has_names = (2 * text_counts >= is_numeric.sum()) & is_wider_than_title
+        candidates = np.flatnonzero(has_names[:first_data])
         if len(candidates):
             return _choose_header(head, candidates, is_numeric)
     names = {normalize_name(name).casefold() for name in requested_columns if not name.isdecimal()}
@@ -191,11 +190,8 @@ def _is_numeric_header(head: _RowSample, row: int, is_numeric: np.ndarray) -> bo
     steps = np.diff(values)
     if not below.size or not all(map(str.isdecimal, head.text[row, columns])):
         return False
-    if (
-        len(steps)
-        and (values == values.clip(*_YEAR_RANGE)).all()
-        and ((steps > 0).all() or (steps == -1).all())
-    ):
+    is_ordered = len(steps) > 0 and ((steps > 0).all() or (steps == -1).all())
+    if is_ordered and (values == values.clip(*_YEAR_RANGE)).all():
         could_be_year = (np.abs(below - values.mean()) < np.ptp(_YEAR_RANGE)) & (below % 1 == 0)
         return bool(could_be_year.mean() < 1 / 4)
 
@@ -205,14 +201,13 @@ def _is_numeric_header(head: _RowSample, row: int, is_numeric: np.ndarray) -> bo
         return True
     if not len(steps) or steps[0] <= 0 or (steps != steps[0]).any():
         return False
-    fraction_share = np.mean(
-        [not cell.lstrip("-").isdecimal() for cell in head.text[row + 1 :, columns].flat]
-    )
+    cells_below = head.text[row + 1 :, columns].flat
+    has_fractions = np.mean([not cell.lstrip("-").isdecimal() for cell in cells_below]) > 1 / 2
     if is_positional and values[0] == 0 and not head.is_text[row].any():  # pandas writes this above an array
         # 0,1 is also a likely point, unless neither value occurs in many other rows.
         lacks_0_and_1 = len(below) >= _MIN_ROWS_WITHOUT_0_OR_1 and not np.isin(below, (0, 1)).any()
-        return bool(len(values) > 2 or lacks_0_and_1 or fraction_share > 1 / 2)
-    return len(values) >= (_MIN_SEQUENCE_LENGTH // 2 if fraction_share > 1 / 2 else _MIN_SEQUENCE_LENGTH)
+        return bool(len(values) > 2 or lacks_0_and_1 or has_fractions)
+    return len(values) >= (_MIN_SEQUENCE_LENGTH // 2 if has_fractions else _MIN_SEQUENCE_LENGTH)
 
 
 def _is_header_continuation(head: _RowSample, row: int, is_numeric: np.ndarray) -> bool:
@@ -253,9 +248,8 @@ def _remove_non_data_rows(
     tail_start = len(rows) - len(tail.indices)
     footer_start = len(rows) - _count_statistic_rows(tail) * bool(numeric_columns)
     is_summary = np.ones(len(rows), bool)
-    is_summary[:footer_start] = find_summary_rows(
-        title_columns, numeric_columns, rows[:footer_start], missing
-    )
+    body_rows = rows[:footer_start]
+    is_summary[:footer_start] = find_summary_rows(title_columns, numeric_columns, body_rows, missing)
 
     # Move the start of the footer upwards, until a data row is reached.
     for row in range(footer_start - tail_start - 1, 0, -1):
@@ -263,11 +257,8 @@ def _remove_non_data_rows(
         if len(grid) > 1 and tail.is_filled[row].sum() == 1 and tail.is_text[row].any():
             # A single text cell is a note, unless it could be the name of a row whose values are missing.
             is_detached = tail.indices[row] - tail.indices[row - 1] > 1 or is_summary[index - 1]
-            if (
-                is_detached
-                or tail.is_text[row, is_numeric].any()
-                or re.match("#|```", "".join(tail.text[row]))
-            ):
+            is_comment = re.match("#|```", "".join(tail.text[row]))
+            if is_detached or is_comment or tail.is_text[row, is_numeric].any():
                 footer_start = index
         elif is_summary[index]:
             footer_start = index

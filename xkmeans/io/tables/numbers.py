@@ -19,7 +19,7 @@ _MISSING_SPELLINGS = (
 _CURRENCY_SYMBOL = r"(?:US|AU|CA|HK|NZ|MX|[ACRS])?\$|\p{Sc}"
 _CURRENCY_CODE = r"USD|EUR|GBP|JPY|CNY|RMB|INR|CHF|CAD|AUD|NZD|BRL|MXN|SEK|NOK|DKK|PLN|CZK|kr\.?|zł|Kč|元|円"
 _CURRENCY_SYNONYMS = {"USD": "$", "US$": "$", "EUR": "€", "GBP": "£", "INR": "₹", "BRL": "R$", "kr.": "kr"}
-_CURRENCY_SYNONYMS |= dict.fromkeys(["JPY", "CNY", "RMB", "元", "円", "￥"], "¥")
+_CURRENCY_SYNONYMS |= dict.fromkeys(["JPY", "CNY", "RMB", "元", "円"], "¥")
 _CURRENCY = f"{_CURRENCY_SYMBOL}|{_CURRENCY_CODE}"
 
 # Regular expressions and their replacements, applied in order.
@@ -43,7 +43,7 @@ class ParsedNumbers:
     with_comma: np.ndarray
     is_missing: np.ndarray
     is_percent: np.ndarray  # the cells with a percent sign; their values are not yet divided by 100
-    is_plain: bool = True  # False if some cell needed pattern matching, as one with a currency does
+    currencies: Sequence[str] = ()
 
     def __getitem__(self, rows: slice) -> "ParsedNumbers":
         array_names = ("with_point", "with_comma", "is_missing", "is_percent")
@@ -69,9 +69,8 @@ class ParsedNumbers:
 
     def has_decimal_points(self) -> bool:
         """Whether some cell requires a decimal point, or is a typed number with a fraction."""
-        return "." in self.decimal_marks or bool(
-            (self.with_point[self.with_point == self.with_comma] % 1).any()
-        )
+        unambiguous = self.with_point[self.with_point == self.with_comma]
+        return "." in self.decimal_marks or bool((unambiguous % 1).any())
 
     def requires_mark(self, mark: str) -> np.ndarray:
         """Return the mask of the cells that are numbers only under the decimal mark `mark`."""
@@ -96,25 +95,15 @@ def parse_numbers(cells: pa.ChunkedArray | pa.Array, missing: Sequence[str] = ()
     # A sentinel such as -999 matches by value, so -999.0 is missing too.
     if numeric_spellings := [spelling for spelling in missing if any(map(str.isdigit, spelling))]:
         sentinels = parse_numbers(pa.array(numeric_spellings)).get_values(".")
-        is_missing = (
-            is_missing | np.isin(parsed.with_point, sentinels) | np.isin(parsed.with_comma, sentinels)
-        )
+        is_missing = is_missing | np.isin([parsed.with_point, parsed.with_comma], sentinels).any(axis=0)
     with_point = np.where(is_missing | np.isinf(parsed.with_point), np.nan, parsed.with_point)
     with_comma = np.where(is_missing | np.isinf(parsed.with_comma), np.nan, parsed.with_comma)
-    return ParsedNumbers(with_point, with_comma, is_missing, parsed.is_percent, parsed.is_plain)
+    return replace(parsed, with_point=with_point, with_comma=with_comma, is_missing=is_missing)
 
 
 def count_matches(text: pa.ChunkedArray, pattern: str) -> int:
     """Count the cells in which the RE2 expression `pattern` is found."""
     return pc.sum(pc.match_substring_regex(text, pattern), min_count=0).as_py()
-
-
-def find_currencies(text: pa.ChunkedArray) -> list[str]:
-    """Return the distinct currencies in the cells, sorted."""
-    currencies = pc.struct_field(pc.extract_regex(text, f"(?P<currency>{_CURRENCY})"), "currency")
-    return sorted(
-        {_CURRENCY_SYNONYMS.get(name, name) for name in pc.unique(currencies).drop_null().to_pylist()}
-    )
 
 
 def split_unit(text: pa.ChunkedArray, parsed: ParsedNumbers) -> tuple[pa.ChunkedArray, str] | None:
@@ -150,11 +139,13 @@ def _parse_text(cells: pa.ChunkedArray, missing: Sequence[str]) -> ParsedNumbers
     except pa.ArrowInvalid:
         text = pc.utf8_normalize(text, "NFKC")
     is_percent = np.asarray(pc.fill_null(pc.match_substring(text, "%"), False))
+    matches = pc.unique(pc.struct_field(pc.extract_regex(text, f"(?P<currency>{_CURRENCY})"), "currency"))
+    currencies = sorted({_CURRENCY_SYNONYMS.get(name, name) for name in matches.drop_null().to_pylist()})
     for pattern, replacement in _NORMALIZATIONS:
         text = pc.replace_substring_regex(text, pattern, replacement)
     with_point = _parse_with_separators(text, decimal=".", thousands=",")
     with_comma = _parse_with_separators(text, decimal=",", thousands=".")
-    return ParsedNumbers(with_point, with_comma, np.asarray(is_missing), is_percent, is_plain=False)
+    return ParsedNumbers(with_point, with_comma, np.asarray(is_missing), is_percent, currencies)
 
 
 def _parse_plain_text(text: pa.ChunkedArray) -> tuple[np.ndarray, np.ndarray]:

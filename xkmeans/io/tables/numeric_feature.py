@@ -13,8 +13,7 @@ _MAX_NEGATIVE_SHARE = 0.05  # with more negative values than occasional refunds,
 # The logarithm is linear below this quantile of the positive values, so zeros stay near the small values.
 _LOG_THRESHOLD_QUANTILE = 0.05
 _MIN_LOG_RANGE = 4.0  # below this ratio of the maximum to the threshold, the logarithm changes little
-# The logarithm is taken above this skewness, which lognormal amounts exceed.
-# other values beyond them.
+# Without this share at each end, the values have a span. Outliers lie `_OUTLIER_SPANS` spans beyond it.
 _MAX_OUTLIER_SHARE = 0.01
 _OUTLIER_SPANS = 3.0
 _MIN_OUTLIER_ROWS = 20  # a shorter column has no outliers
@@ -39,33 +38,27 @@ class NumericFeature:
     @classmethod
     @np.errstate(over="ignore", invalid="ignore")
     def fit(
-        cls,
-        name: str,
-        column: NumericColumn,
-        weights: np.ndarray | None,
-        *,
-        standardize: bool,
-        log: bool | None,
-        is_robust: bool,
+        cls, name: str, column: NumericColumn, weights: np.ndarray | None, scaling: str, log: bool | None
     ) -> Self:
         """Fit the transform. With `log=None`, the logarithm is taken if the column is heavy-tailed.
 
-        With `is_robust`, the offset and the scale are computed without missing values and outliers.
+        `scaling` is the `scale` of `read_table`. "auto" standardizes without missing values and outliers.
         """
         is_present = ~np.isnan(column.values)
         if not is_present.any():
             raise ValueError(f"Column {name!r} has no values.")
         values = column.values[is_present]
         value_weights = None if weights is None else weights[is_present]
-        feature = cls(name, _compute_median(values, value_weights), number_format=column.number_format)
+        fill = 0.0 if column.is_blank_zero else _compute_median(values, value_weights)
+        feature = cls(name, fill, is_blank_zero=column.is_blank_zero, number_format=column.number_format)
         if log or (log is None and _is_heavy_tailed(values, value_weights)):
             feature = replace(feature, log_threshold=_compute_log_threshold(values, value_weights))
-        if not standardize:
+        if scaling == "none":
             return feature
 
         transformed = feature.transform(column.values)
         value_range = np.ptp(transformed)
-        if is_robust:
+        if scaling == "auto":
             # Filled values would shrink the scale, and a few far values would inflate it.
             is_counted = is_present.copy()
             is_counted[is_present] = _find_inliers(transformed[is_present])

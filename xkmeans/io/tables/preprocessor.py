@@ -14,22 +14,22 @@ from ...utils.text import format_count, format_list
 from ..columns import are_positional_names
 from ..limits import check_memory
 from ..paths import PathLike
-from .categorical_feature import (
-    BLANK_LEVEL,
-    ONE_HOT_SCALE,
-    CategoricalColumn,
-    CategoricalFeature,
-    read_categories,
-    translate_flags,
-)
+from .categorical_feature import BLANK_LEVEL, ONE_HOT_SCALE, CategoricalColumn, CategoricalFeature
 from .formats import read_raw_table
 from .numbers import ParsedNumbers
 from .numeric_feature import NumericFeature
 from .raw_table import RawTable, ReadOptions, append_to_errors
 from .table import Table
-from .values import NumberFormat, NumericColumn, check_no_sentinel, parse_columns, resolve_columns
+from .values import (
+    NumberFormat,
+    NumericColumn,
+    check_no_sentinel,
+    parse_columns,
+    read_numbers,
+    resolve_columns,
+)
 
-_BYTES_PER_MATRIX_VALUE = 16  # a float64 in the matrix, and one in its transpose
+_BYTES_PER_MATRIX_VALUE = 16  # a float64 in the matrix, and one in the column that it is copied from
 _OPTIONAL_NUMBERS = ("lower_bound", "upper_bound", "log_threshold")
 
 
@@ -78,11 +78,8 @@ class TablePreprocessor:
     def needs_format_3(self) -> bool:
         """Whether a release that reads only version 2 of the model file would preprocess rows differently."""
         has_blank_level = any(BLANK_LEVEL in feature.levels for feature in self.categorical_features)
-        return (
-            self.is_geographic
-            or has_blank_level
-            or any(feature.is_blank_zero for feature in self.numeric_features)
-        )
+        has_blank_zero = any(feature.is_blank_zero for feature in self.numeric_features)
+        return self.is_geographic or has_blank_level or has_blank_zero
 
     def remove_clipping(self) -> Self:
         """This preprocessor without the clipping bounds that a model file of version 0.2.0 may have."""
@@ -92,34 +89,27 @@ class TablePreprocessor:
     def read_rows(self, source: object, **options: Any) -> Table:
         """Read and preprocess new rows. Named columns match by name, and those of an array by position."""
         read_options = ReadOptions(**options)
-        read_options = replace(
-            read_options,
-            missing=(*self.missing, *read_options.missing),
-            not_missing=(*self.not_missing, *read_options.not_missing),
-        )
+        missing = (*self.missing, *read_options.missing)
+        not_missing = (*self.not_missing, *read_options.not_missing)
+        read_options = replace(read_options, missing=missing, not_missing=not_missing)
         table = read_raw_table(source, read_options, self.input_columns).split_matrix()
         with append_to_errors(table.error_hint):
             names = _match_columns(table, self.input_columns)
-            numeric = self._read_numeric_columns(table, names[: len(self.numeric_features)], read_options)
-            categorical = []
-            for name, feature in zip(names[len(numeric) :], self.categorical_features, strict=True):
-                column = read_categories(table, name, read_options.missing, feature.exact_names)
-                column = translate_flags(column, [level for level in feature.levels if level != BLANK_LEVEL])
-                categorical.append(column.add_blank_level() if BLANK_LEVEL in feature.levels else column)
-        return self.build_table(table, read_options, numeric, categorical)
+            numeric = self._read_numeric_columns(table, names[: len(self.numeric_features)])
+            pairs = zip(self.categorical_features, names[len(numeric) :], strict=True)
+            categorical = [feature.read_column(table, name) for feature, name in pairs]
+        return self.build_table(table, numeric, categorical)
 
-    def _read_numeric_columns(
-        self, table: RawTable, names: Sequence[str], options: ReadOptions
-    ) -> list[NumericColumn]:
+    def _read_numeric_columns(self, table: RawTable, names: Sequence[str]) -> list[NumericColumn]:
         """Read the columns `names`, one for each numeric feature, in the number formats of the fit."""
         features = dict(zip(names, self.numeric_features, strict=True))
         formats = {name: feature.number_format for name, feature in features.items()}
-        parsed_columns = parse_columns(table, names, options)
+        parsed_columns = parse_columns(table, names)
         if self.shares_decimal_mark:
             formats = _infer_shared_formats(parsed_columns)
-        columns = resolve_columns(table, parsed_columns, options, formats)
+        columns = resolve_columns(table, parsed_columns, formats)
         if not table.is_array and all(feature.number_format for feature in self.numeric_features):
-            check_no_sentinel(table, columns, options, formats)
+            check_no_sentinel(table, columns, formats)
         return [
             columns[name].fill_with_zeros() if feature.is_blank_zero else columns[name]
             for name, feature in features.items()
@@ -127,16 +117,13 @@ class TablePreprocessor:
 
     def read_centers(self, path: PathLike) -> np.ndarray:
         """Read centers in original units, such as `centers.csv`, and convert them to matrix rows."""
-        options = ReadOptions()
-        table = read_raw_table(path, options).split_matrix()
+        table = read_raw_table(path).split_matrix()
         # Names that a spreadsheet would evaluate are written after an apostrophe.
         names = [f"'{name}" if f"'{name}" in table.columns else name for name in self.columns]
-        if any(
-            name in table.columns for name in self.categorical_columns
-        ):  # levels as text, and not as shares
+        if table.columns.keys() & self.categorical_columns:  # levels as text, and not as shares
             return self.read_rows(table).matrix
         names = _match_columns(table, names)
-        columns = resolve_columns(table, parse_columns(table, names, options), options)
+        columns = read_numbers(table, names)
         centers = np.column_stack([columns[name].values for name in names])
         centers = centers[~np.isnan(centers).all(axis=1)]
         for index, feature in enumerate(self.numeric_features):
@@ -145,43 +132,29 @@ class TablePreprocessor:
         return centers
 
     def build_table(
-        self,
-        table: RawTable,
-        options: ReadOptions,
-        numeric: Sequence[NumericColumn],
-        categorical: Sequence[CategoricalColumn],
+        self, table: RawTable, numeric: Sequence[NumericColumn], categorical: Sequence[CategoricalColumn]
     ) -> Table:
         """Transform the columns, which are in the order of the features."""
         usable = find_usable_rows(numeric, categorical)
-        usable_rows = np.flatnonzero(usable)
-        check_memory(
-            _BYTES_PER_MATRIX_VALUE * len(self.columns) * len(usable_rows),
-            f"The feature matrix of {table.name}",
-        )
-        transposed = np.empty((len(self.columns), len(usable_rows)))
-        fill_counts = {}
-        for index, (feature, column) in enumerate(zip(self.numeric_features, numeric, strict=True)):
+        value_count = len(self.columns) * int(usable.sum())
+        check_memory(_BYTES_PER_MATRIX_VALUE * value_count, f"The feature matrix of {table.name}")
+        blocks = []
+        filled = {}
+        for feature, column in zip(self.numeric_features, numeric, strict=True):
             values = column.values[usable]
-            transposed[index] = feature.transform(values)
-            fill_counts[feature.name] = int(np.count_nonzero(np.isnan(values)))
+            blocks.append(feature.transform(values))
+            if blank_count := int(np.count_nonzero(np.isnan(values))):
+                filled[feature.name] = blank_count
 
-        notes = _format_blank_notes(self.numeric_features, numeric)
-        start = len(self.numeric_features)
+        notes = (*table.notes, *_format_blank_notes(self.numeric_features, numeric))
         for encoder, categories in zip(self.categorical_features, categorical, strict=True):
             codes = encoder.encode_levels(categories)
-            transposed[start : start + len(encoder.levels)] = encoder.transform(codes[usable]).T
-            start += len(encoder.levels)
-            notes += _format_level_notes(encoder.name, categories, usable & (codes < 0))
-        return Table(
-            np.ascontiguousarray(transposed.T),
-            usable,
-            table,
-            self,
-            notes=(*table.notes, *notes),
-            filled={name: count for name, count in fill_counts.items() if count},
-            feature_columns=dict(zip(self.input_columns, [*numeric, *categorical], strict=True)),
-            read_options=options,
-        )
+            blocks.append(encoder.transform(codes[usable]))
+            if (is_filled := usable & (codes < 0)).any():
+                notes += (_format_level_note(encoder.name, categories, is_filled),)
+        columns: dict[str, Any] = dict(zip(self.input_columns, [*numeric, *categorical], strict=True))
+        matrix = np.column_stack(blocks)
+        return Table(matrix, usable, table, self, notes=notes, filled=filled, feature_columns=columns)
 
     def inverse_transform(self, points: Array) -> np.ndarray:
         """Convert matrix rows to the original units, with each level as a share from 0 to 1."""
@@ -272,11 +245,9 @@ def _format_blank_notes(features: Sequence[NumericFeature], columns: Sequence[Nu
     return notes
 
 
-def _format_level_notes(name: str, column: CategoricalColumn, is_filled: np.ndarray) -> list[str]:
-    if not is_filled.any():
-        return []
+def _format_level_note(name: str, column: CategoricalColumn, is_filled: np.ndarray) -> str:
     codes = np.unique(column.codes[is_filled])
     causes = ["blank" if code < 0 else f"the new level {column.levels[code]!r}" for code in codes]
     rows = format_count(int(is_filled.sum()), "row")
     examples = format_list(causes)
-    return [f"Column {name!r} has no known level in {rows} ({examples}), so the overall shares are used."]
+    return f"Column {name!r} has no known level in {rows} ({examples}), so the overall shares are used."

@@ -1,5 +1,6 @@
 """The cells of a table as they were read, before any column is chosen as a feature."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
@@ -56,7 +57,7 @@ class SourceFile:
 
     path: Path | None  # None for data in memory
     row_numbers: Sequence[int] | np.ndarray  # of each data row, as the user's editor counts them
-    suffix: str  # of its labels file
+    suffix: str = ".npy"  # of its labels file
     # Its third argument drops the last column, which the same function added. None if only .npy is possible.
     write: Callable[[Path, AddedColumns, bool], None] | None = None
     write_error: str | None = None  # why `write` would lose cells
@@ -81,6 +82,7 @@ class RawTable:
     non_features: dict[str, str] = field(default_factory=dict)
     matrix: Array | None = None  # the array of a file, until `split_matrix` moves it to `columns`
     error_hint: str = ""  # what the user should know about any error in this table
+    options: ReadOptions = field(default_factory=ReadOptions)  # they also apply to the values of its cells
 
     def __len__(self) -> int:
         return sum(len(file.row_numbers) for file in self.files)
@@ -95,9 +97,7 @@ class RawTable:
         if self.matrix is None:
             return self
         if not isinstance(self.matrix, np.ndarray):
-            raise ValueError(
-                f"{self.name} is sparse: its columns cannot be selected, filled or standardised."
-            )
+            raise ValueError(f"{self.name} is sparse: its columns cannot be selected, filled or scaled.")
         cells = (pa.chunked_array([values.astype(np.float64)]) for values in self.matrix.T)
         return replace(self, columns=build_columns([""] * self.matrix.shape[1], cells), matrix=None)
 
@@ -127,21 +127,9 @@ class RawTable:
         name = normalize_name(str(key))
         return name if name in self.columns else find_column(name, list(self.columns), self.name, by_position)
 
-    def find_columns(self, keys: ColumnNames) -> list[str]:
-        """Columns from a list, or from text such as "a,b", in which a name may itself contain commas."""
-        if not isinstance(keys, str):
-            return list(dict.fromkeys(map(self.find_column, keys)))
-        max_token_count = 1 + max(name.count(",") for name in self.columns)
-        tokens = keys.split(",")
-        names = []
-        start = 0
-        while start < len(tokens):
-            count = max_token_count
-            while count > 1 and ",".join(tokens[start : start + count]).strip() not in self.columns:
-                count -= 1
-            names.append(",".join(tokens[start : start + count]))
-            start += count
-        return self.find_columns([name for name in names if name.strip()])
+    def find_columns(self, keys: ColumnNames | int | None) -> list[str]:
+        """The distinct columns of `keys`, in any form that `split_keys` takes."""
+        return list(dict.fromkeys(map(self.find_column, split_keys(keys, self.columns))))
 
     def get_text(self, name: str, indices: np.ndarray | None = None) -> pa.ChunkedArray:
         """A column, or its cells at `indices`, as trimmed text that is null where it is empty."""
@@ -150,6 +138,15 @@ class RawTable:
             cells = [cells[index] for index in indices] if isinstance(cells, list) else cells.take(indices)
         text = pc.utf8_trim_whitespace(convert_to_text(cells))
         return pc.if_else(pc.equal(text, ""), None, text)
+
+
+def split_keys(keys: ColumnNames | int | None, names: Iterable[str] = ()) -> list[str | int]:
+    """Return one key, a list, or text such as "a,b" as a list. Those `names` that have commas stay whole."""
+    if not isinstance(keys, str):
+        return [keys] if isinstance(keys, int) else list(keys or ())
+    patterns = sorted((re.escape(name) for name in names if "," in name), key=len, reverse=True)
+    key_pattern = "|".join([*patterns, "[^,]*"])
+    return list(filter(None, re.findall(rf"\s*({key_pattern})\s*(?:,|$)", keys)))
 
 
 @contextmanager
@@ -169,7 +166,7 @@ def concatenate_tables(tables: Sequence[RawTable]) -> RawTable:
         return tables[0]
     files = tuple(file for table in tables for file in table.files)
     if all(table.matrix is not None for table in tables):
-        return RawTable({}, files, is_array=True, matrix=_stack_matrices(tables))
+        return replace(tables[0], files=files, matrix=_stack_matrices(tables))
     tables = [table.split_matrix() for table in tables]
     first = tables[0]
     for table in tables[1:]:
@@ -179,23 +176,17 @@ def concatenate_tables(tables: Sequence[RawTable]) -> RawTable:
     for name in first.columns:
         pieces = [table.columns[table.find_column(name, by_position=False)] for table in tables]
         columns[name] = _concatenate_columns(pieces)
-    return RawTable(
-        columns,
-        files,
-        notes=tuple(f"{table.name}: {note}" for table in tables for note in table.notes),
-        non_features={name: reason for table in tables for name, reason in table.non_features.items()},
-        error_hint=first.error_hint,
-    )
+    notes = tuple(f"{table.name}: {note}" for table in tables for note in table.notes)
+    non_features = {name: reason for table in tables for name, reason in table.non_features.items()}
+    return RawTable(columns, files, notes, non_features=non_features, error_hint=first.error_hint)
 
 
 def _stack_matrices(tables: Sequence[RawTable]) -> Array:
     matrices: list[Array] = [table.matrix for table in tables]
-    for table, matrix in zip(tables, matrices, strict=True):
-        if matrix.shape[1] != matrices[0].shape[1]:
-            raise ValueError(
-                f"{table.name} has {matrix.shape[1]} columns, "
-                f"but {tables[0].name} has {matrices[0].shape[1]}."
-            )
+    widths = [matrix.shape[1] for matrix in matrices]
+    for table, width in zip(tables, widths, strict=True):
+        if width != widths[0]:
+            raise ValueError(f"{table.name} has {width} columns, but {tables[0].name} has {widths[0]}.")
     if all(isinstance(matrix, np.ndarray) for matrix in matrices):
         return np.concatenate(matrices)
     import scipy.sparse

@@ -2,25 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from ...utils.keywords import format_option, suggest_keywords
-from ...utils.text import format_list
 from ..cell_types import is_numeric_type
 from ..vectors import find_vector_column
 from .categorical_feature import CategoricalFeature, read_categories
-from .coordinates import CoordinatePreprocessor, find_coordinate_columns
+from .coordinates import find_coordinate_columns, read_coordinates
 from .dataset import Dataset, read_weights
 from .formats import read_raw_table
 from .numeric_feature import NumericFeature
 from .preprocessor import TablePreprocessor, find_usable_rows
-from .raw_table import Column, ColumnNames, MissingValues, RawTable, ReadOptions, append_to_errors
+from .raw_table import Column, ColumnNames, MissingValues, RawTable, ReadOptions, append_to_errors, split_keys
 from .row_names import detect_name_column
-from .selection import Selection, select_features
+from .selection import select_categorical, select_numeric
 from .table import Table
+from .values import NumericColumn
 from .vector_preprocessor import read_vector_table
 
 
@@ -122,12 +121,12 @@ def read_table(
         "log": log,
         "categorical": categorical,
     }
-    given = [keyword for keyword, names in feature_options.items() if _split_keys(names)]
+    given = [keyword for keyword, names in feature_options.items() if split_keys(names)]
     if len(given) > 1 and given[0] in ("vector", "coordinates"):
         raise ValueError(f"{format_option(given[0])} cannot be combined with {format_option(given[1])}.")
     options = ReadOptions(encoding, delimiter, decimal, header, sheet, missing, not_missing)
     named_columns = (label, weight, name, exclude, *feature_options.values())
-    keys = [key for names in named_columns if names != "auto" for key in _split_keys(names)]
+    keys = [key for names in named_columns if names != "auto" for key in split_keys(names)]
     table = read_raw_table(source, options, keys)
     if table.matrix is not None and table.files[0].path and scale != "standard" and not keys:
         return Dataset.from_matrix(table.matrix, table)
@@ -137,123 +136,87 @@ def read_table(
         label, weight, name = (
             None if key is None else table.find_column(key) for key in (label, weight, name)
         )
-        excluded = dict.fromkeys(table.find_columns(exclude or ()), "excluded")
+        excluded = dict.fromkeys(table.find_columns(exclude), "excluded")
         roles = {name: "the name", weight: "the weight", label: "the label"}
         excluded |= {column: role for column, role in roles.items() if column is not None}
-        weights = None if weight is None else read_weights(table, weight, options)
+        weights = None if weight is None else read_weights(table, weight)
+        requested = table.find_columns(vector) or table.find_columns(coordinates or columns)
 
-        requested = table.find_columns(coordinates or columns or ()) or None
-        vector_names = table.find_columns([vector] if isinstance(vector, int) else vector or ())
-        if len(vector_names) > 1 or any(_is_typed_number(table.columns[key]) for key in vector_names):
-            requested = vector_names  # one column for each dimension, as in `read_shards`
-            vector_names = []
-            scale = "none" if scale == "auto" else scale
-        elif not (vector_names or log or categorical or coordinates) and len(requested or ()) <= 1:
-            candidates = {
-                key: table.columns[key] for key in requested or table.columns if key not in excluded
-            }
-            detected = find_vector_column(candidates, table.name, required=len(candidates) == 1)
-            vector_names = [detected] if detected else []
+        vector_name = None
+        if "vector" in given and len(requested) == 1 and not _is_typed_number(table.columns[requested[0]]):
+            vector_name = requested[0]
+        elif given in ([], ["columns"]) and len(requested) <= 1:
+            cells = {key: table.columns[key] for key in requested or table.columns if key not in excluded}
+            vector_name = find_vector_column(cells, table.name, required=len(cells) == 1)
+        if scale == "auto" and (table.is_array or "vector" in given):  # each column is a dimension
+            scale = "none"
 
-        if vector_names:
-            dataset = _read_vector_column(table, vector_names[0], excluded, scale, options)
+        if vector_name:
+            dataset = _read_vector_column(table, vector_name, scale)
+            left_out = dict.fromkeys(table.columns, "not the vectors") | excluded
+            del left_out[vector_name]
         else:
-            selection = select_features(table, requested, excluded, categorical, options)
-            scale = "none" if scale == "auto" and table.is_array else scale
-            coordinate_names = list(selection.numeric) if coordinates else None
-            if coordinates is None and scale == "auto" and not log and not selection.categorical_names:
-                coordinate_names = find_coordinate_columns(selection.numeric)
-            if coordinate_names:
-                dataset = _read_coordinates(table, selection, coordinate_names, options)
+            categorical_names = select_categorical(table, categorical, excluded)
+            numeric, left_out = select_numeric(table, requested, excluded, categorical_names)
+            may_detect = coordinates is None and scale == "auto" and not log and not categorical_names
+            detected_coordinates = find_coordinate_columns(numeric) if may_detect else {}
+            if coordinates or detected_coordinates:
+                dataset = read_coordinates(table, detected_coordinates or numeric)
             else:
-                dataset = _fit_table(table, selection, weights, scale, log, exact_names, options)
-            dataset = replace(dataset, left_out=selection.left_out)
-        if name is None:
-            name = detect_name_column(table, {*dataset.feature_columns, *vector_names, *excluded})
+                dataset = _fit_table(table, numeric, categorical_names, weights, scale, log, exact_names)
+        name = name or detect_name_column(table, {*dataset.feature_columns, vector_name, *excluded})
         weights = None if weights is None else weights[dataset.usable]
-        dataset = replace(dataset, weights=weights, weight_column=weight, name_column=name)
+        dataset = replace(dataset, left_out=left_out, weights=weights, weight_column=weight, name_column=name)
         return dataset.with_label(label, exact_names, options.missing)
-
-
-def _split_keys(names: ColumnNames | int | None) -> Sequence[str | int]:
-    if isinstance(names, str):
-        return names.split(",") if names else []
-    return [names] if isinstance(names, int) else names or []
 
 
 def _is_typed_number(column: Column) -> bool:
     return not isinstance(column, list) and is_numeric_type(column.type)
 
 
-def _read_vector_column(
-    table: RawTable, name: str, excluded: Mapping[str, str], scale: str, options: ReadOptions
-) -> Table:
+def _read_vector_column(table: RawTable, name: str, scale: str) -> Table:
     if scale == "standard":
         raise ValueError(
             f"Column {name!r} holds vectors, which are clustered unchanged. "
             f"Remove {format_option('scale', scale)}, or cluster the other columns with "
             f"{format_option('exclude', name)}."
         )
-    left_out = {key: excluded.get(key, "not the vectors") for key in table.columns if key != name}
-    return replace(read_vector_table(table, name, options), left_out=left_out)
-
-
-def _read_coordinates(table: RawTable, selection: Selection, names: list[str], options: ReadOptions) -> Table:
-    if len(names) != 2:
-        raise ValueError(
-            f"{format_option('coordinates')} takes two columns, the latitude and the longitude; "
-            f"got {format_list(names)}."
-        )
-    columns = [selection.numeric[name] for name in names]
-    features = (NumericFeature(name, number_format=selection.numeric[name].number_format) for name in names)
-    preprocessor = CoordinatePreprocessor(tuple(features), (), options.missing, options.not_missing)
-    return preprocessor.build_table(table, options, columns, ())
+    return read_vector_table(table, name)
 
 
 def _fit_table(
     table: RawTable,
-    selection: Selection,
+    numeric: dict[str, NumericColumn],
+    categorical_names: list[str],
     weights: np.ndarray | None,
     scale: str,
     log: ColumnNames | None,
     exact_names: bool,
-    options: ReadOptions,
 ) -> Table:
     """Fit the preprocessor on the usable rows of positive weight, and apply it to all the usable rows."""
-    numeric = list(selection.numeric.values())
-    log_names = table.find_columns(log or ())
-    if invalid_names := [name for name in log_names if name not in selection.numeric]:
-        raise ValueError(
-            f"{format_option('log')} names {invalid_names[0]!r}, which is not a numeric feature."
-        )
+    log_names = table.find_columns(log)
+    if others := [name for name in log_names if name not in numeric]:
+        raise ValueError(f"{format_option('log')} names {others[0]!r}, which is not a numeric feature.")
     categorical = []
-    for name in selection.categorical_names:
-        column = read_categories(table, name, options.missing, exact_names)
+    for name in categorical_names:
+        column = read_categories(table, name, exact_names)
         is_marker = len(column.levels) == 1 and (column.codes < 0).any()  # such as "x" or a blank
         categorical.append(column.add_blank_level() if is_marker else column)
-    is_fitted = find_usable_rows(numeric, categorical)
+    is_fitted = find_usable_rows(list(numeric.values()), categorical)
     if weights is not None:
         is_fitted &= weights > 0
         weights = weights[is_fitted]
 
     numeric_features = []
-    for name, numbers in selection.numeric.items():
-        feature = NumericFeature.fit(
-            name,
-            replace(numbers, values=numbers.values[is_fitted]),
-            weights,
-            standardize=scale != "none",
-            log=None if scale == "auto" and log is None else name in log_names,
-            is_robust=scale == "auto",
-        )
-        if name in selection.zero_filled_names:
-            feature = replace(feature, fill=0.0, is_blank_zero=True)
-        numeric_features.append(feature)
+    for name, numbers in numeric.items():
+        takes_log = None if scale == "auto" and log is None else name in log_names
+        fitted_numbers = replace(numbers, values=numbers.values[is_fitted])
+        numeric_features.append(NumericFeature.fit(name, fitted_numbers, weights, scale, takes_log))
     categorical_features = tuple(
         CategoricalFeature.fit(name, replace(column, codes=column.codes[is_fitted]), weights, exact_names)
-        for name, column in zip(selection.categorical_names, categorical, strict=True)
+        for name, column in zip(categorical_names, categorical, strict=True)
     )
     preprocessor = TablePreprocessor(
-        tuple(numeric_features), categorical_features, tuple(options.missing), tuple(options.not_missing)
+        tuple(numeric_features), categorical_features, table.options.missing, table.options.not_missing
     )
-    return preprocessor.build_table(table, options, numeric, categorical)
+    return preprocessor.build_table(table, list(numeric.values()), categorical)

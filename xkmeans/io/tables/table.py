@@ -11,7 +11,7 @@ from ...utils.caching import cached_property
 from .categorical_feature import CategoricalColumn, read_categories
 from .dataset import Dataset
 from .features import TEXT, WITH_UNIT, YES_NO, choose_features, has_few_levels
-from .raw_table import CATEGORIES, ReadOptions
+from .raw_table import CATEGORIES
 from .values import NumericColumn, parse_columns, resolve_columns
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ class Table(Dataset):
     """The `Dataset` that `read_table` returns. Its columns can also be read in their original units."""
 
     feature_columns: dict[str, NumericColumn | CategoricalColumn] = field(default_factory=dict)
-    read_options: ReadOptions = field(default_factory=ReadOptions)
 
     @property
     def columns(self) -> list[str]:
@@ -73,7 +72,6 @@ class Table(Dataset):
         table = self.raw_table
         if table.is_array:
             return {}
-        options = self.read_options
         used_names = [*self.feature_columns, self.label, self.weight_column, self.name_column]
         used_names.append(getattr(self.preparation, "column", None))
         excluded = {name.casefold() for name in used_names if name}
@@ -82,16 +80,14 @@ class Table(Dataset):
         numeric = [column for column in self.feature_columns.values() if isinstance(column, NumericColumn)]
         has_points = any(column.number_format.decimal == "." for column in numeric)
         other_columns = dict.fromkeys(table.columns.keys() - names, "")
-        parsed_columns, reasons = choose_features(table, other_columns, options, has_points)
-        parsed_columns |= parse_columns(
-            table, [name for name in names if reasons.get(name) == WITH_UNIT], options
-        )
+        parsed_columns, reasons = choose_features(table, other_columns, has_points)
+        parsed_columns |= parse_columns(table, [name for name in names if reasons.get(name) == WITH_UNIT])
 
         columns: dict[str, NumericColumn | CategoricalColumn] = {}
         for name in names:
             if name in parsed_columns:
                 with suppress(ValueError):  # an unreadable column that is no feature must not stop a run
-                    columns |= resolve_columns(table, {name: parsed_columns[name]}, options)
+                    columns |= resolve_columns(table, {name: parsed_columns[name]}, {})
             elif reasons[name] in (TEXT, YES_NO, CATEGORIES) and has_few_levels(table, name):
-                columns[name] = read_categories(table, name, options.missing, exact_names=False)
+                columns[name] = read_categories(table, name)
         return columns

@@ -33,8 +33,7 @@ class VectorPreprocessor:
         """New vectors: an array, or the column named `vector`, the fitted column, or the only vectors."""
         if getattr(source, "ndim", None) == 2 and not hasattr(source, "columns"):
             return Dataset.from_matrix(source, preparation=self)
-        read_options = ReadOptions(**options)
-        table = read_raw_table(source, read_options, [vector or self.column])
+        table = read_raw_table(source, ReadOptions(**options), [vector or self.column])
         if table.is_array:
             matrix = source.matrix if isinstance(source, Dataset) else table.matrix
             return Dataset.from_matrix(matrix, table, self)
@@ -42,7 +41,7 @@ class VectorPreprocessor:
             if vector is None and self.column not in table.columns:
                 vector = find_vector_column(table.columns, table.name, required=True)
             name = table.find_column(vector or self.column)
-            return replace(read_vector_table(table, name, read_options, self.dimension), preparation=self)
+            return replace(read_vector_table(table, name, self.dimension), preparation=self)
 
     def read_centers(self, path: PathLike) -> np.ndarray:
         """The centers in a file with one column per dimension."""
@@ -59,9 +58,7 @@ class VectorPreprocessor:
         return cls(str(state["column"]), int(state["dimension"]))
 
 
-def read_vector_table(
-    table: RawTable, name: str, options: ReadOptions, dimension: int | None = None
-) -> Table:
+def read_vector_table(table: RawTable, name: str, dimension: int | None = None) -> Table:
     def describe_row(index: int) -> str:
         return f"column {name!r} in {table.describe_row_location(index)}"
 
@@ -69,4 +66,4 @@ def read_vector_table(
     if not matrix.shape[1]:
         raise ValueError(f"Column {name!r} of {table.name} holds no vectors.")
     preprocessor = VectorPreprocessor(name, matrix.shape[1])
-    return Table(matrix, usable, table, preprocessor, notes=table.notes, read_options=options)
+    return Table(matrix, usable, table, preprocessor, notes=table.notes)

@@ -25,7 +25,6 @@ _NUMPY_INTEGERS = re.compile(r"\[\s*\d+(\s+\d+)+\s*\]")
 # The fields of an object that describes one tag, in order of preference.
 _TAG_KEYS = ("tag", "name", "label", "title", "term", "text", "key")
 _COUNT_KEYS = ("count", "weight", "n", "freq", "frequency", "score")
-_NON_COUNT_KEYS = ("code", "key", "order", "rank", "index", "position", "year")
 
 
 def parse_cell(cell: Any) -> Any:
@@ -86,9 +85,7 @@ def count_tags(
         row_offsets.append(len(indices))
 
     names = [normalize_tag(tag) for tag in tag_indices]
-    matrix = scipy.sparse.csr_array(
-        (counts, indices, row_offsets), shape=(len(cells), len(names)), dtype=float
-    )
+    matrix = scipy.sparse.csr_array((counts, indices, row_offsets), (len(cells), len(names)), dtype=float)
     tags = sorted(set(names) - {""})
     return merge_columns(matrix, names, tags), tags
 
@@ -100,9 +97,7 @@ def merge_columns(
     tag_indices = {tag: index for index, tag in enumerate(tags)}
     pairs = [(index, tag_indices[name]) for index, name in enumerate(names) if name in tag_indices]
     coordinates = np.array(pairs, int).reshape(-1, 2).T
-    merged = counts @ scipy.sparse.csr_array(
-        (np.ones(len(pairs)), coordinates), shape=(len(names), len(tags))
-    )
+    merged = counts @ scipy.sparse.csr_array((np.ones(len(pairs)), coordinates), (len(names), len(tags)))
     merged.sum_duplicates()
     merged.eliminate_zeros()
     return merged
@@ -147,7 +142,4 @@ def _parse_object(entry: Mapping[Any, Any]) -> tuple[Any, Any]:
     if not tag_keys:
         return None, 0
     count_keys = [key for key in _COUNT_KEYS if key in values and key != tag_keys[0]]
-    if not count_keys and len(values) - len(id_keys) <= 2:  # a pair such as {"tag": "a", "votes": 3}
-        other_keys = values.keys() - {tag_keys[0], *id_keys, *text_keys, *_NON_COUNT_KEYS}
-        count_keys = [key for key in other_keys if type(values[key]) in (int, float)]
     return values[tag_keys[0]], values[count_keys[0]] if count_keys else 1

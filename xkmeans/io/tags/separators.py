@@ -9,9 +9,8 @@ from .cells import normalize_tag, split_tags
 # In order of precedence: the earlier ones seldom occur inside a tag.
 _SEPARATORS = ("|", ";", "\t", "\n", "，", "、", "；", ",")
 _SAMPLE_SIZE = 2000
-_MAX_SPACED_PER_SEPARATED = (
-    10  # above this ratio of cells with spaces to cells with a separator, ask the user
-)
+# Above this ratio of cells with spaces to cells with a separator, the user must name the separator.
+_MAX_SPACED_PER_SEPARATED = 10
 
 
 def detect_separators(texts: Sequence[str], column: str) -> tuple[str, ...]:
@@ -54,8 +53,7 @@ def choose_separators(
     sample = texts[:: len(texts) // _SAMPLE_SIZE + 1]
 
     def count_known_tags(separators: tuple[str, ...]) -> int:
-        return sum(
-            is_known_tag(normalize_tag(tag)) for text in sample for tag in split_tags(text, separators)
-        )
+        tags = (normalize_tag(tag) for text in sample for tag in split_tags(text, separators))
+        return sum(map(is_known_tag, tags))
 
     return max([fitted, *((separator,) for separator in _SEPARATORS)], key=count_known_tags)

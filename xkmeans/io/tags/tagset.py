@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, ClassVar, Literal, Self
 
@@ -38,28 +39,21 @@ class TagPreprocessor:
         table = _read_items(source, self.column, ReadOptions(**options))
         column = table.find_column(self.column, by_position=False)
         cells, texts = _parse_column(table, column)
-        known_tags = set(self.tags)
-        canonical_tags = {} if self.exact_names else {make_spelling_key(tag): tag for tag in self.tags}
-
-        def get_canonical_tag(tag: str) -> str:
-            return canonical_tags.get(make_spelling_key(tag), tag)
-
-        separators = choose_separators(
-            texts, self.separators, lambda tag: get_canonical_tag(tag) in known_tags
-        )
+        make_key = str if self.exact_names else make_spelling_key
+        known_tags = {make_key(tag): tag for tag in self.tags}
+        separators = choose_separators(texts, self.separators, lambda tag: make_key(tag) in known_tags)
         counts, spellings = count_tags(table, column, cells, separators)
-        tags = list(map(get_canonical_tag, spellings))
-        items = self.build_tag_set(table, merge_columns(counts, tags, self.tags))
-        if unknown_count := len(set(tags) - known_tags):
-            note = f"Ignored {format_count(unknown_count, 'tag')} that the model does not know."
-            return replace(items, notes=(*items.notes, note))
-        return items
+        tags = [known_tags.get(make_key(tag), tag) for tag in spellings]
+        notes = table.notes
+        if unknown_count := len(set(tags) - set(self.tags)):
+            notes += (f"Ignored {format_count(unknown_count, 'tag')} that the model does not know.",)
+        return self.build_tag_set(table, merge_columns(counts, tags, self.tags), notes)
 
-    def build_tag_set(self, table: RawTable, counts: scipy.sparse.csr_array) -> TagSet:
+    def build_tag_set(self, table: RawTable, counts: scipy.sparse.csr_array, notes: Sequence[str]) -> TagSet:
         usable = np.diff(counts.indptr) >= self.min_tags
         matrix = counts[usable]
         matrix.data *= np.asarray(self.weights)[matrix.indices]
-        return TagSet(matrix, usable, table, self, notes=table.notes)
+        return TagSet(matrix, usable, table, self, notes=tuple(notes))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
@@ -177,25 +171,20 @@ def read_tags(
         )
 
     item_counts = _count_items_per_tag(counts)
-    frequent_indices = np.flatnonzero(item_counts >= min_items)
-    counts = counts[:, frequent_indices]
-    usable_counts = counts[np.diff(counts.indptr) >= min_tags]
-    if not usable_counts.nnz:
+    is_frequent = item_counts >= min_items
+    usable_counts = counts[np.diff(counts[:, is_frequent].indptr) >= min_tags]
+    frequencies = _count_items_per_tag(usable_counts) * is_frequent
+    used = np.flatnonzero(frequencies)
+    if not len(used):
         raise ValueError(f"No item is left by {limits}; lower them.")
-    frequencies = _count_items_per_tag(usable_counts)
-    used_indices = np.flatnonzero(frequencies)
-    weights = 1 + np.log((1 + usable_counts.shape[0]) / (1 + frequencies[used_indices])) * idf
-    used_tags = tuple(vocabulary[index] for index in frequent_indices[used_indices])
-    preprocessor = TagPreprocessor(
-        column, used_tags, tuple(weights.tolist()), separators, min_tags, exact_names
-    )
-    return replace(
-        preprocessor.build_tag_set(table, counts[:, used_indices]),
-        notes=notes,
-        idf=idf,
-        name_column=name or detect_name_column(table, (column, label)),
-        rare_tag_count=int(np.count_nonzero((item_counts > 0) & (item_counts < min_items))),
-    ).with_label(label, exact_names, options.missing)
+    weights = 1 + np.log((1 + usable_counts.shape[0]) / (1 + frequencies[used])) * idf
+    used_tags = tuple(vocabulary[index] for index in used)
+    encoder = TagPreprocessor(column, used_tags, tuple(weights.tolist()), separators, min_tags, exact_names)
+    items = encoder.build_tag_set(table, counts[:, used], notes)
+    items = items.with_label(label, exact_names, options.missing)
+    name = name or detect_name_column(table, (column, label))
+    rare_tag_count = int(np.count_nonzero(item_counts[~is_frequent]))
+    return replace(items, idf=idf, name_column=name, rare_tag_count=rare_tag_count)
 
 
 def _read_items(

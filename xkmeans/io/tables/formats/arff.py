@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ..raw_table import CATEGORIES, AddedColumns, RawTable, ReadOptions, SourceFile, build_columns
+from ..raw_table import (
+    CATEGORIES,
+    AddedColumns,
+    RawTable,
+    ReadOptions,
+    SourceFile,
+    build_column,
+    build_columns,
+)
 from .text import read_text, write_text
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -49,12 +57,10 @@ def read_arff(path: Path, options: ReadOptions) -> RawTable:
         delimiter = "," if "," in lines[indices[0]] or len(attributes) == 1 else "\t"
         for values in added_columns.values():
             for index, value in zip(indices, values.to_pylist(), strict=True):
-                output_lines[index] += f"{delimiter}{'?' if value is None else _quote(value)}"
+                output_lines[index] += f"{delimiter}{_quote(value)}"
         write_text(output_path, byte_order_mark + "\n".join(output_lines) + "\n", options.encoding)
 
-    cells = (
-        pa.chunked_array([list(map(_unquote, values))], pa.string()) for values in zip(*rows, strict=True)
-    )
+    cells = (build_column(list(map(_unquote, values))) for values in zip(*rows, strict=True))
     columns = build_columns((_unquote(attribute[1]) for attribute in attributes), cells)
     reasons = (_NON_NUMERIC_REASONS.get(attribute[2].lower()) for attribute in attributes)
     non_features = {name: reason for name, reason in zip(columns, reasons, strict=True) if reason}
@@ -62,8 +68,8 @@ def read_arff(path: Path, options: ReadOptions) -> RawTable:
     return RawTable(columns, (file,), non_features=non_features)
 
 
-def _quote(value: object) -> object:
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, str) else value
+def _quote(value: object) -> str:
+    return "?" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _unquote(value: str) -> str:

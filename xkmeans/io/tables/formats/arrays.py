@@ -10,25 +10,25 @@ import pyarrow as pa
 from ....arrays import Array
 from ....utils.keywords import format_option
 from ....utils.text import format_list
+from ...errors import translate_errors
 from ...limits import check_memory
 from ..raw_table import Column, RawTable, ReadOptions, SourceFile, build_column, build_columns
 
 _VECS_DTYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1"}
+_READ_ERRORS = (ValueError, EOFError, KeyError, IndexError, zipfile.BadZipFile)
 
 
 def read_arrays(path: Path, options: ReadOptions) -> RawTable:
     """Read a file's only array as a matrix. Several arrays, or a requested one, become columns."""
-    try:
+    with translate_errors(f"{path.name} cannot be read as an array of numbers", *_READ_ERRORS):
         arrays = _load_arrays(path)
-    except (ValueError, EOFError, KeyError, IndexError, zipfile.BadZipFile) as error:
-        raise ValueError(f"{path.name} cannot be read as an array of numbers: {error}") from None
     if len(arrays) != 1 or arrays.keys() & set(options.requested_columns):
         columns = _convert_to_columns(arrays, path, options)
-        return RawTable(columns, (SourceFile(path, range(max(map(len, columns.values()))), ".npy"),))
+        return RawTable(columns, (SourceFile(path, range(max(map(len, columns.values())))),))
     (matrix,) = arrays.values()
     if matrix.ndim not in (1, 2) or matrix.dtype.kind not in "biuf" or not all(matrix.shape):
         raise ValueError(f"{path.name} holds {matrix.dtype} of shape {matrix.shape}, not rows of numbers.")
-    file = SourceFile(path, range(matrix.shape[0]), ".npy")  # NumPy counts rows from 0
+    file = SourceFile(path, range(matrix.shape[0]))  # NumPy counts rows from 0
     return RawTable({}, (file,), is_array=True, matrix=matrix[:, None] if matrix.ndim == 1 else matrix)
 
 
@@ -60,10 +60,8 @@ def _load_safetensors(path: Path) -> dict[str, Array]:
     import safetensors.numpy
 
     check_memory(path.stat().st_size, path.name)
-    try:
+    with translate_errors("safetensors rejects it", safetensors.SafetensorError, TypeError, AttributeError):
         arrays = safetensors.numpy.load_file(path)
-    except (safetensors.SafetensorError, TypeError, AttributeError) as error:
-        raise ValueError(error) from None
     is_bfloat16 = {name: array.dtype == ml_dtypes.bfloat16 for name, array in arrays.items()}
     return {name: array.astype(np.float32) if is_bfloat16[name] else array for name, array in arrays.items()}
 

@@ -65,10 +65,10 @@ def read_delimited(path: Path, options: ReadOptions) -> RawTable:
         regular_records = _parse_with_arrow(text, lines, delimiter, path.name)
         records = regular_records or _parse_with_python(text, lines, delimiter, path.name)
         if is_eurostat:
-            records.grid[1:] = (
-                pc.replace_substring_regex(cells, _EUROSTAT_VALUE, r"\1") for cells in records.grid[1:]
-            )
-        layout = find_layout(records.grid, path.name, replace(options, header=1) if is_eurostat else options)
+            options = replace(options, header=1)
+            for index in range(1, len(records.grid)):
+                records.grid[index] = pc.replace_substring_regex(records.grid[index], _EUROSTAT_VALUE, r"\1")
+        layout = find_layout(records.grid, path.name, options)
         layout = _align_header(layout, records, delimiter, path.name)
         columns = list(map(layout.select_data, records.grid))
 
@@ -109,11 +109,8 @@ def _parse_word_vectors(
     with suppress(pa.ArrowInvalid):  # `read_vectors` names the row of a value that is no number
         vectors = vectors.cast(pa.large_list(pa.float32()))
     columns = [pa.chunked_array([pc.list_element(cells, 0)]), pa.chunked_array([vectors])]
-    return (
-        _Records(lines, np.full(len(lines), dimension + 1), []),
-        Layout(None, rows, ["token", "vector"]),
-        columns,
-    )
+    records = _Records(lines, np.full(len(lines), dimension + 1), [])
+    return records, Layout(None, rows, ["token", "vector"]), columns
 
 
 def _split_lines(data: bytes) -> pa.Array:

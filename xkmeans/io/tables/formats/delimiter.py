@@ -53,9 +53,8 @@ def _detect_delimiter(lines: pa.Array, requested_columns: Sequence[str]) -> str:
             if delimiter not in head[0] and not parse_numbers(pa.array(head[1:])).is_non_numeric.any():
                 return ";"
             return delimiter
-    return next(
-        (candidate for candidate in _DELIMITERS if candidate in head[0] and candidate in head[-1]), ","
-    )
+    shared_characters = set(head[0]) & set(head[-1])
+    return next((candidate for candidate in _DELIMITERS if candidate in shared_characters), ",")
 
 
 def _choose_delimiter(sample: str, candidates: list[str]) -> str | None:

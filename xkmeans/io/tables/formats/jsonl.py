@@ -8,7 +8,7 @@ from typing import Any
 from ...limits import check_memory
 from ...paths import get_format_suffix
 from ..raw_table import AddedColumns, RawTable, ReadOptions, SourceFile
-from .memory import convert_records
+from .memory import convert_to_raw_table
 from .text import read_text, write_text
 
 _RECORD_START = re.compile(r"[^\s,]")
@@ -26,7 +26,8 @@ def read_jsonl(path: Path, options: ReadOptions) -> RawTable:
 
     def write_labels(output_path: Path, added_columns: AddedColumns, replaces_last: bool) -> None:
         # The fields are inserted before each closing brace, so every other character is preserved.
-        template = ", ".join(f"{json.dumps(name)}: %s" for name in added_columns)
+        names = list(map(json.dumps, added_columns))
+        template = ", ".join(f"{name}: %s" for name in names)
         columns = [
             [value if isinstance(value, int | float) else json.dumps(value) for value in column.to_pylist()]
             for column in added_columns.values()
@@ -34,17 +35,13 @@ def read_jsonl(path: Path, options: ReadOptions) -> RawTable:
         pieces = [byte_order_mark]
         start = 0
         for record, end, fields in zip(records, end_offsets, zip(*columns, strict=True), strict=True):
-            stop = (
-                text.rindex(f", {json.dumps(next(iter(added_columns)))}: ", start, end)
-                if replaces_last
-                else end - 1
-            )
+            stop = text.rindex(f", {names[0]}: ", start, end) if replaces_last else end - 1
             pieces += [text[start:stop], ", " if record else "", template % fields]
             start = end - 1
         write_text(output_path, "".join([*pieces, text[start:]]), options.encoding)
 
     file = SourceFile(path, line_numbers, get_format_suffix(path), write_labels)
-    return RawTable(convert_records(records, path.name), (file,))
+    return convert_to_raw_table(records, file)
 
 
 def _parse_records(text: str, source_name: str) -> tuple[list[dict[str, Any]], list[int], list[int]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -11,11 +11,10 @@ import pyarrow as pa
 from ...limits import check_grid_size
 from ..raw_table import CATEGORIES, Column, RawTable, SourceFile, build_column, build_columns
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-
-def convert_to_raw_table(data: Any) -> RawTable:
+def convert_to_raw_table(data: Any, file: SourceFile | None = None) -> RawTable:
+    """Convert a table in memory. `file` is the input that it was loaded from, if any."""
+    name = file.name if file else "The table"
     if hasattr(data, "to_frame") and not hasattr(data, "get_columns") and len(data.shape) == 1:
         data = data.to_frame()  # a pandas or Polars Series
     if isinstance(data, Mapping) and any(map(_is_scalar, data.values())):
@@ -30,22 +29,22 @@ def convert_to_raw_table(data: Any) -> RawTable:
         columns = build_columns(data.columns, map(_convert_polars_series, data.get_columns()))
         non_features = _find_categorical_columns(columns, data.dtypes)
     elif hasattr(data, "__arrow_c_stream__") and hasattr(data, "columns"):
-        columns, non_features = convert_arrow_table(pa.table(data))
+        columns, non_features = _convert_arrow_table(pa.table(data))
     elif isinstance(data, Sequence) and data and isinstance(data[0], Mapping):
-        columns = convert_records(data, "The list of records")
+        keys = {key: None for record in data for key in record}
+        check_grid_size(len(data), len(keys), sum(map(len, data)), name)
+        columns = build_columns(keys, (build_column([record.get(key) for record in data]) for key in keys))
     else:
         array = np.asarray(data)
         if array.ndim != 2 or array.dtype.kind not in "biuf" or not array.size:
             raise ValueError("A table is a path, a data frame, a list of records or a 2-D array of numbers.")
-        return RawTable(
-            {}, (SourceFile(None, range(1, len(array) + 1), ".npy"),), is_array=True, matrix=array
-        )
-    lengths = set(map(len, columns.values()))
-    if len(lengths) != 1 or not min(lengths):
-        raise ValueError("The table has no rows, or its columns differ in length.")
-    return RawTable(
-        columns, (SourceFile(None, range(1, min(lengths) + 1), ".npy"),), non_features=non_features
-    )
+        return RawTable({}, (SourceFile(None, range(1, len(array) + 1)),), is_array=True, matrix=array)
+    row_count = max(map(len, columns.values()), default=0)
+    if not row_count:
+        raise ValueError(f"{name} has no rows.")
+    if any(len(column) != row_count for column in columns.values()):
+        raise ValueError(f"{name} has columns that differ in length.")
+    return RawTable(columns, (file or SourceFile(None, range(1, row_count + 1)),), non_features=non_features)
 
 
 def _find_categorical_columns(names: Iterable[str], dtypes: Iterable[object]) -> dict[str, str]:
@@ -58,7 +57,7 @@ def _is_scalar(value: object) -> bool:
     return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
 
-def convert_arrow_table(table: pa.Table) -> tuple[dict[str, Column], dict[str, str]]:
+def _convert_arrow_table(table: pa.Table) -> tuple[dict[str, Column], dict[str, str]]:
     """Return the columns, and the reason to leave out each categorical column and pandas or Dask index."""
     columns = build_columns(table.column_names, table.columns)
     metadata = table.schema.pandas_metadata or {}
@@ -70,13 +69,7 @@ def convert_arrow_table(table: pa.Table) -> tuple[dict[str, Column], dict[str, s
     return columns, _find_categorical_columns(columns, dtypes) | index_columns
 
 
-def convert_records(records: Sequence[Mapping[str, Any]], source_name: str) -> dict[str, Column]:
-    keys = {key: None for record in records for key in record}
-    check_grid_size(len(records), len(keys), sum(map(len, records)), source_name)
-    return build_columns(keys, (build_column([record.get(key) for record in records]) for key in keys))
-
-
-def _convert_pandas_series(series: "pd.Series") -> Column:
+def _convert_pandas_series(series: Any) -> Column:
     if series.dtype != object:
         with suppress(TypeError, UnicodeError, pa.ArrowException):  # sparse and complex have no Arrow type
             return pa.table({"": pa.array(series)})[0]
