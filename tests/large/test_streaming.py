@@ -111,7 +111,7 @@ def test_threads_and_free_memory_do_not_change_the_result(X, tmp_path, monkeypat
         fits.append(kmeans(pattern, 12, random_state=3, n_threads=thread_count))
     assert len({(fit.centers.tobytes(), fit.labels.tobytes(), fit.inertia) for fit in fits}) == 1
     monkeypatch.setattr(budget, "get_free_memory", lambda: 100_000)
-    with pytest.raises(MemoryError, match="--memory"):
+    with pytest.raises(MemoryError, match="memory_limit="):
         kmeans(pattern, 12)
 
 
