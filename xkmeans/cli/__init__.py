@@ -1,4 +1,4 @@
-"""The command line. Each command imports the numeric libraries only when it runs, so --help is quick."""
+"""The command line. A command's module is imported only when it runs, so --help is quick."""
 
 import atexit
 import gc
@@ -12,14 +12,8 @@ import typer
 from .. import __version__
 from ..errors import BackendUnavailableError
 from ..utils.keywords import use_flag_names
-from . import terminal
-from .backends import run_backends
-from .compare import run_compare
-from .compile import run_compile
-from .fit import run_fit
-from .name import run_name
-from .predict import run_predict
-from .signature import expand_parameter_groups
+from . import commands, terminal
+from .signature import make_command
 
 _GC_THRESHOLD = 100_000  # allocations between collections
 _USAGE_ERROR_STATUS = 2
@@ -30,12 +24,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("fit", no_args_is_help=True)(expand_parameter_groups(run_fit))
-app.command("predict", no_args_is_help=True)(expand_parameter_groups(run_predict))
-app.command("name", no_args_is_help=True)(expand_parameter_groups(run_name))
-app.command("compare", no_args_is_help=True)(expand_parameter_groups(run_compare))
-app.command("backends")(run_backends)
-app.command("compile")(run_compile)
+app.command("fit", no_args_is_help=True)(make_command("fit", commands.FitCommand))
+app.command("predict", no_args_is_help=True)(make_command("predict", commands.PredictCommand))
+app.command("name", no_args_is_help=True)(make_command("name", commands.NameCommand))
+app.command("compare", no_args_is_help=True)(make_command("compare", commands.CompareCommand))
+app.command("backends")(make_command("backends", commands.BackendsCommand))
+app.command("compile")(make_command("compile", commands.CompileCommand))
 
 
 def _print_version(is_requested: bool) -> None:
@@ -64,9 +58,7 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings(), use_flag_names():
         # The plots warn once about a missing font; Matplotlib would warn for each glyph.
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        warnings.showwarning = lambda message, *args, **kwargs: terminal.print_diagnostic(
-            "Warning", str(message)
-        )
+        warnings.showwarning = lambda message, *_: terminal.print_diagnostic("Warning", str(message))
         try:
             app(arguments, prog_name="xkmeans")
         except OSError as error:

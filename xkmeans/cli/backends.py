@@ -1,13 +1,14 @@
 """xkmeans backends"""
 
-from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
+from ..runtime.backends import available_backends
+from ..runtime.kernel_selection import list_kernel_sets
 from . import terminal
-from .params import JsonFlag
+from .commands import BackendsCommand
 
 
-@dataclass(frozen=True)
-class BackendStatus:
+class BackendStatus(NamedTuple):
     """The availability of a backend, or of one of its kernel sets. The fields are the keys of --json."""
 
     backend: str
@@ -20,11 +21,10 @@ class BackendStatus:
         return f"{self.detail.rstrip('.')}. To fix it: {self.cure}" if self.cure else self.detail
 
 
-def run_backends(json: JsonFlag = False) -> None:
-    """Show which backends and kernels work on this machine, and how to fix those that do not."""
+def run_command(command: BackendsCommand) -> None:
     statuses = list_backends()
-    if json:
-        terminal.print_json([asdict(status) for status in statuses])
+    if command.json:
+        terminal.print_json([status._asdict() for status in statuses])
         return
     rows = [
         [status.backend, status.kernels or "", "yes" if status.usable else "no", status.format_detail()]
@@ -35,9 +35,6 @@ def run_backends(json: JsonFlag = False) -> None:
 
 def list_backends() -> list[BackendStatus]:
     """Each backend, followed by its kernel sets if it is usable."""
-    from ..runtime.backends import available_backends
-    from ..runtime.kernel_selection import list_kernel_sets
-
     statuses = []
     for backend, availability in available_backends().items():
         statuses.append(BackendStatus(backend, None, *availability))

@@ -1,17 +1,17 @@
 """xkmeans compare"""
 
 import time
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Any
 
-import typer
-
+from ..analysis import agreement
+from ..api.fit import kmeans
+from ..api.result import Clustering
+from ..arrays import to_host
 from ..errors import BackendUnavailableError
+from ..pipeline.inputs import TableInput
 from . import inputs, terminal
 from .backends import BackendStatus, list_backends
-from .params import FitParams, InputParams, JsonFlag
-
-if TYPE_CHECKING:
-    from ..api.result import Clustering
+from .commands import CompareCommand
 
 _COLUMN_FORMATS = {
     "Backend": "{backend}",
@@ -25,29 +25,15 @@ _COLUMN_FORMATS = {
 }
 
 
-def run_compare(
-    *,
-    input_params: InputParams,
-    k: Annotated[int, typer.Option("-k", metavar="K", min=1, help="The number of clusters.")],
-    repeat: Annotated[int, typer.Option(metavar="N", min=1, help="Timed fits, after one to warm up.")] = 3,
-    backend: Annotated[
-        str | None,
-        typer.Option(metavar="A,B", help="The backends to compare, such as numpy,cupy. Default: all."),
-    ] = None,
-    json: JsonFlag = False,
-    fit_params: FitParams,
-) -> None:
-    """Run the same fit on each backend and kernel set: time, inertia and agreement."""
-    from ..analysis import agreement
-    from ..arrays import to_host
-    from ..pipeline.inputs import TableInput
-
-    statuses = _select_backends(backend)
-    dataset = inputs.read_dataset(inputs.find_input_files(input_params.data), input_params, fit_params.metric)
-    options = fit_params.get_kmeans_options()
-    if fit_params.has_given_centers:
-        options["init"] = inputs.read_initial_centers(fit_params.init, k, TableInput(dataset))
-    rows = dataset.sample(fit_params.sample, fit_params.seed) if fit_params.sample else dataset
+def run_command(command: CompareCommand) -> None:
+    k = command.k
+    params = command.fit
+    statuses = _select_backends(command.backend)
+    dataset = inputs.read_dataset(inputs.find_input_files(command.input.data), command.input, params.metric)
+    options = params.get_kmeans_options()
+    if params.has_given_centers:
+        options["init"] = inputs.read_initial_centers(params.init, k, TableInput(dataset))
+    rows = dataset.sample(params.sample, params.random_state) if params.sample else dataset
     runs: list[dict[str, Any]] = []
     skipped: list[dict[str, Any]] = []
     reference_labels = None
@@ -60,7 +46,7 @@ def run_compare(
             continue
         try:
             with terminal.show_spinner(f"Fitting on {status.backend} with the {status.kernels} kernels"):
-                model, durations = _time_fits(rows, k, repeat + 1, options | selection)
+                model, durations = _time_fits(rows, k, command.repeat + 1, options | selection)
         except (ValueError, BackendUnavailableError) as error:
             if reference_labels is None:
                 raise
@@ -79,7 +65,7 @@ def run_compare(
         }
         runs.append(selection | measurements)
 
-    if json:
+    if command.json:
         terminal.print_json({"k": k, "rows": rows.matrix.shape[0], "runs": runs, "skipped": skipped})
     else:
         _print_comparison(runs, skipped)
@@ -100,13 +86,9 @@ def _select_backends(names_text: str | None) -> list[BackendStatus]:
     return [status for status in statuses if status.backend in names]
 
 
-def _time_fits(
-    rows: object, k: int, fit_count: int, options: dict[str, Any]
-) -> tuple["Clustering", list[float]]:
-    from ..api.fit import kmeans
-
+def _time_fits(rows: object, k: int, count: int, options: dict[str, Any]) -> tuple[Clustering, list[float]]:
     durations = []
-    for _ in range(fit_count):
+    for _ in range(count):
         start_time = time.perf_counter()
         model = kmeans(rows, k, **options)
         durations.append(time.perf_counter() - start_time)

@@ -1,27 +1,15 @@
 """xkmeans compile"""
 
-from typing import Annotated
-
-import typer
-
+from ..api.compilation import DEFAULT_INPUT_TYPES, check_input_type, compile_kernels
 from . import terminal
+from .commands import CompileCommand
 
 
-def run_compile(
-    input_types: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="[TYPE]...",
-            help="Dtypes such as float16. By default: float32 float64 sparse-float32 sparse-float64.",
-        ),
-    ] = None,
-) -> None:
-    """Compile the CPU kernels now, as for a container image, so that the first fit uses them."""
-    from ..api.compilation import DEFAULT_INPUT_TYPES, check_input_type, compile_kernels
-
-    for input_type in input_types or ():
+def run_command(command: CompileCommand) -> None:
+    input_types = command.input_types or DEFAULT_INPUT_TYPES
+    for input_type in input_types:
         check_input_type(input_type)
-    for input_type in input_types or DEFAULT_INPUT_TYPES:
+    for input_type in input_types:
         with terminal.show_spinner(f"Compiling the kernels for {input_type}"):
             directory = compile_kernels(input_type)
         terminal.print_line(f"The kernels for {input_type} are in {directory}")

@@ -8,19 +8,24 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from ..api.model_file import load, load_centers
+from ..api.model_input import get_model_columns, read_table_for_model, takes_raw_numbers
+from ..api.result import Clustering
 from ..io.paths import STORE_SUFFIXES, detect_format, find_files
+from ..io.shards import Shards
+from ..io.shards.opening import is_array_file, read_shards
+from ..pipeline.inputs import PipelineInput, TableInput
+from ..pipeline.shards import ShardInput, StreamingConfig
+from ..runtime.validation import MAX_IN_MEMORY_BYTES
 from ..utils.text import format_bytes, parse_bytes
 from . import terminal
+from .commands import FitCommand
 from .params import SEEDING_METHODS, InputParams, ReadParams, StreamingParams
 
 if TYPE_CHECKING:
-    import numpy as np
-
-    from ..api.result import Clustering
-    from ..io.shards import Shards
     from ..io.tables import Dataset
-    from ..pipeline.inputs import PipelineInput
-    from ..pipeline.shards import StreamingConfig
 
 # The peak memory of reading data whole and fitting it, as a multiple of its size.
 _IN_MEMORY_SIZE_FACTOR = 10
@@ -31,52 +36,57 @@ def find_input_files(patterns: Sequence[Path]) -> list[Path]:
     return [path for pattern in patterns for path in find_files(pattern)]
 
 
-def open_fit_input(
-    params: InputParams,
-    streaming: StreamingParams,
-    metric: str | None,
-    checkpoint_directory: Path | None,
-    sums: str | None,
-) -> "PipelineInput":
-    from ..pipeline.inputs import TableInput
-    from ..pipeline.shards import ShardInput
+def get_model_path(path: Path) -> Path:
+    return path / "model.npz" if path.is_dir() else path
 
-    paths = find_input_files(params.data)
+
+def load_model(path: Path, metric: str | None) -> Clustering:
+    """Open one model: a model file, the directory that holds it, or centers in a `.npy` file."""
+    path = get_model_path(path)
+    model = load_centers(path, metric or "euclidean") if path.suffix.lower() == ".npy" else load(path)
+    if not isinstance(model, Clustering):
+        raise ValueError(f"{path} holds a quantiser; use xkmeans.load in Python.")
+    if model.centers.ndim != 2:
+        raise ValueError(f"{path} holds a batch of models; use xkmeans.load in Python.")
+    if metric not in (None, model.metric):
+        raise ValueError(f"{path} was fitted with metric={model.metric!r}; got --metric {metric}.")
+    return model
+
+
+def open_fit_input(command: FitCommand, checkpoint_directory: Path | None) -> PipelineInput:
+    params = command.input
     table = params.table
+    paths = find_input_files(params.data)
     if table.columns and table.vector:
         raise ValueError("--vector and --columns both name the features. Give one of them.")
+    # An array's columns can be selected only after it is read as a table.
+    is_array = not _select_parquet_paths(paths)
+    needs_table = {
+        "--log": table.log is not None,
+        "--categorical": table.categorical is not None,
+        "--coordinates": table.coordinates is not None,
+        "--weight": table.weight is not None,
+        "--sum": command.sums,
+        "--scale standard": table.scale == "standard",
+        "--columns without --scale none": table.columns and table.scale == "auto",
+        "--columns with --exclude": table.columns and table.exclude,
+        "--label": is_array and params.label,
+        "--name": is_array and params.name,
+        "--columns": is_array and table.columns,
+        "--exclude": is_array and table.exclude,
+    }
     table_flags = params.tagging.get_changed_flags() + params.reading.get_changed_flags()
-    table_flags += [
-        flag
-        for flag in table.get_changed_flags()
-        if flag in ("--log", "--categorical", "--weight", "--coordinates")
-    ]
-    table_flags += ["--sum"] * bool(sums)
-    if table.scale == "standard":
-        table_flags.append("--scale standard")
-    if table.columns and table.scale == "auto":
-        table_flags.append("--columns without --scale none")
-    if table.columns and table.exclude:
-        table_flags.append("--columns with --exclude")
-    if not _select_parquet_paths(paths):
-        # An array's columns can be selected only after it is read as a table.
-        column_flags = {
-            "--label": params.label,
-            "--name": params.name,
-            "--columns": table.columns,
-            "--exclude": table.exclude,
-        }
-        table_flags += [flag for flag, value in column_flags.items() if value]
+    table_flags += [flag for flag, is_given in needs_table.items() if is_given]
 
     columns = _as_list(table.vector) or _split_names(table.columns)
     excluded = _split_names(table.exclude) or []
     has_directory = any(pattern.is_dir() for pattern in params.data)
     non_features = [*excluded, params.label, params.name]
-    shards = _open_shards(paths, streaming, table_flags, columns, non_features, has_directory)
+    shards = _open_shards(paths, command.streaming, table_flags, columns, non_features, has_directory)
     if shards is None:
-        return TableInput(read_dataset(paths, params, metric))
-    config = _make_streaming_config(shards, streaming, checkpoint_directory)
-    data = ShardInput(shards, config, params.label, params.exact_names, params.name)
+        return TableInput(read_dataset(paths, params, command.fit.metric))
+    data = _make_shard_input(shards, command.streaming, checkpoint_directory)
+    data.select_columns(params.label, params.name, params.exact_names)
     if params.name is None:
         data.detect_name_column(excluded)
     return data
@@ -84,15 +94,12 @@ def open_fit_input(
 
 def open_predict_input(
     paths: list[Path],
-    model: "Clustering",
+    model: Clustering,
     vector: str | None,
     reading: ReadParams,
     streaming: StreamingParams,
     checkpoint_directory: Path | None,
-) -> "PipelineInput":
-    from ..api.model_input import get_model_columns, read_table_for_model, takes_raw_numbers
-    from ..pipeline.inputs import TableInput
-    from ..pipeline.shards import ShardInput
+) -> PipelineInput:
 
     table_flags = reading.get_changed_flags()
     if not takes_raw_numbers(model.preparation):
@@ -114,11 +121,11 @@ def open_predict_input(
             dataset = read_table_for_model(paths, model, vector, **reading.get_changed_values())
         return TableInput(dataset.filter_for_metric(model.metric))
     if shards.shape[1] != model.centers.shape[-1]:
+        name, _ = shards.locate_row(0)
         raise ValueError(
-            f"{shards.locate_row(0)[0]} has {shards.shape[1]} columns, "
-            f"but the model has {model.centers.shape[-1]}."
+            f"{name} has {shards.shape[1]} columns, but the model has {model.centers.shape[-1]}."
         )
-    return ShardInput(shards, _make_streaming_config(shards, streaming, checkpoint_directory))
+    return _make_shard_input(shards, streaming, checkpoint_directory)
 
 
 def read_dataset(paths: list[Path], params: InputParams, metric: str | None) -> "Dataset":
@@ -147,7 +154,7 @@ def read_dataset(paths: list[Path], params: InputParams, metric: str | None) -> 
     return dataset
 
 
-def read_initial_centers(init: str, ks: int | range | str, data: "PipelineInput") -> "np.ndarray":
+def read_initial_centers(init: str, ks: int | range | str, data: PipelineInput) -> np.ndarray:
     """The centers of --init, which gives row numbers or a file, preprocessed as the rows of `data` are."""
     from ..io.tables import TablePreprocessor
 
@@ -186,13 +193,12 @@ def _open_shards(
     columns: list[str] | None,
     excluded_columns: list[str | None],
     prefer_shards: bool,
-) -> "Shards | None":
+) -> Shards | None:
     """The files as shards, or None if they are to be read as a table.
 
     Arrays and Parquet vectors are shards at any size. Parquet's numeric `columns` are shards only with
     `prefer_shards` or when they must be streamed. `table_flags` name the options that need a table reader.
     """
-    from ..io.shards.opening import is_array_file, read_shards
 
     if streaming.memory is not None:
         # Arrow's own allocator keeps about 100 MB that its threads have freed. Arrow reads this variable
@@ -239,19 +245,16 @@ def _describe_streaming_requirement(paths: list[Path], streaming: StreamingParam
     return None
 
 
-def _make_streaming_config(
-    shards: "Shards", streaming: StreamingParams, checkpoint_directory: Path | None
-) -> "StreamingConfig | None":
-    """None if the shards are to be loaded."""
-    from ..pipeline.shards import StreamingConfig
-    from ..runtime.validation import MAX_IN_MEMORY_BYTES
-
+def _make_shard_input(
+    shards: Shards, streaming: StreamingParams, checkpoint_directory: Path | None
+) -> ShardInput:
     # Only the command and the files decide, never the free memory, because the result depends on it.
     memory_limit = parse_bytes(streaming.memory)
     max_bytes = MAX_IN_MEMORY_BYTES if memory_limit is None else memory_limit // _IN_MEMORY_SIZE_FACTOR
     if shards.nbytes <= max_bytes and not streaming.scheduler:
-        return None
-    return StreamingConfig(streaming.memory, checkpoint_directory, streaming.resume, streaming.scheduler)
+        return ShardInput(shards, None)
+    config = StreamingConfig(streaming.memory, checkpoint_directory, streaming.resume, streaming.scheduler)
+    return ShardInput(shards, config)
 
 
 def _select_parquet_paths(paths: list[Path]) -> list[Path]:

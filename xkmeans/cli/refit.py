@@ -1,59 +1,60 @@
 """fit --from: the model and the options of an earlier run, applied to new rows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
+from ..api.result import Clustering, remove_clipping
+from ..pipeline.inputs import PipelineInput, TableInput
+from ..pipeline.shards import ShardInput
+from ..report.naming import read_summary
+from ..report.summary import Summary
 from . import inputs
-from .params import FitParams, InputParams, ReadParams, StreamingParams
-from .predict import load_model
-
-if TYPE_CHECKING:
-    from ..api.result import Clustering
-    from ..pipeline.inputs import PipelineInput
+from .commands import FitCommand
+from .params import ReadParams
 
 
-@dataclass(frozen=True)
-class PreviousRun:
-    model: "Clustering"
-    summary: dict[str, Any]  # empty if --from names only a model file
+class PreviousRun(NamedTuple):
+    model: Clustering
+    summary: Summary  # empty if --from names only a model file
 
 
-def load_previous_run(path: Path, params: InputParams, fit_params: FitParams, ks: object) -> PreviousRun:
+def load_previous_run(path: Path, command: FitCommand, ks: object) -> PreviousRun:
     """Open the run of --from, and refuse the flags that it overrides."""
-    from ..report.naming import read_summary
-
+    params = command.input
     flags = [*params.table.get_changed_flags(), *params.tagging.get_changed_flags()]
     flags = [flag for flag in flags if flag not in ("--weight", "--vector")]
-    flags += ["--init"] * (fit_params.init != "auto")
+    flags += ["--init"] * (command.fit.init != "auto")
     if flags:
         raise ValueError(
             f"--from keeps the run's features and centres, so it cannot be combined with {flags[0]}."
         )
-    model = load_model(path, fit_params.metric)
+    model = inputs.load_model(path, command.fit.metric)
     if ks not in ("auto", len(model.centers)):
         raise ValueError(f"--from keeps the run's {len(model.centers)} clusters. Remove -k.")
     return PreviousRun(model, read_summary(path) if (path / "summary.json").is_file() else {})
 
 
-def inherit_read_options(params: InputParams, previous: PreviousRun) -> InputParams:
-    """Return `params` with the run's reading options where it has none of its own."""
-    options = previous.summary.get("read_options", {}) | params.reading.get_changed_values()
-    return replace(params, reading=ReadParams(**options))
+def inherit_options(command: FitCommand, previous: PreviousRun) -> FitCommand:
+    """Return `command` with the run's metric, and with its reading options and --sum where it has none."""
+    read_options = previous.summary.get("read_options", {}) | command.input.reading.get_changed_values()
+    return replace(
+        command,
+        input=replace(command.input, reading=ReadParams(**read_options)),
+        fit=replace(command.fit, metric=previous.model.metric),  # type: ignore[arg-type]
+        sums=command.sums or previous.summary.get("sum_option"),
+    )
 
 
 def open_refit_input(
-    params: InputParams, streaming: StreamingParams, previous: PreviousRun, checkpoint_directory: Path | None
-) -> "PipelineInput":
+    command: FitCommand, previous: PreviousRun, checkpoint_directory: Path | None
+) -> PipelineInput:
     """Read the new rows as the run's model does. Its label and row names apply if the rows have them."""
-    from ..api.result import remove_clipping
-    from ..pipeline.inputs import TableInput
-    from ..pipeline.shards import ShardInput
-
+    params = command.input
     paths = inputs.find_input_files(params.data)
     model = remove_clipping(previous.model)
     data = inputs.open_predict_input(
-        paths, model, params.table.vector, params.reading, streaming, checkpoint_directory
+        paths, model, params.table.vector, params.reading, command.streaming, checkpoint_directory
     )
     assert isinstance(data, TableInput | ShardInput)
     columns = (
@@ -66,19 +67,14 @@ def open_refit_input(
     if isinstance(data, ShardInput):
         if weight is not None:
             raise ValueError(f"The weight column {weight!r} cannot be applied to shards.")
-        return ShardInput(
-            data.shards, data.config if data.is_streamed else None, label, params.exact_names, name
-        )
+        data.select_columns(label, name, params.exact_names)
+        return data
 
     table = data.dataset.raw_table
     dataset = data.dataset if weight is None else data.dataset.with_weights(weight)
-    dataset = dataset.with_label(
-        label and table.find_column(label), params.exact_names, params.reading.missing or ()
-    )
-    left_out = {
-        column: "not in the model"
-        for column in columns
-        if column not in getattr(dataset, "feature_columns", columns)
-    }
+    label = label and table.find_column(label)
+    dataset = dataset.with_label(label, params.exact_names, params.reading.missing or ())
+    feature_columns = getattr(dataset, "feature_columns", columns)
+    left_out = {column: "not in the model" for column in columns if column not in feature_columns}
     dataset = replace(dataset, name_column=name and table.find_column(name), left_out=left_out)
     return TableInput(dataset, model.feature_names)

@@ -13,7 +13,6 @@ from ..api.model_input import get_preparation
 from ..api.predictor import map_source_rows
 from ..api.result import Clustering
 from ..api.size_limits import select_assignment
-from ..arrays import to_host
 from ..errors import FewDistinctRowsWarning
 from ..io.columns import make_column_names
 from ..io.shards import Shards
@@ -58,14 +57,7 @@ class StreamingConfig:
 class ShardInput(PipelineInput):
     """Arrays or Parquet columns. Without `config`, the rows are loaded for the fit and the figures."""
 
-    def __init__(
-        self,
-        shards: Shards,
-        config: StreamingConfig | None,
-        label: str | None = None,
-        exact_names: bool = False,
-        name_column: str | None = None,
-    ) -> None:
+    def __init__(self, shards: Shards, config: StreamingConfig | None) -> None:
         super().__init__()
         self.shards = shards
         self.config = config or StreamingConfig()
@@ -76,6 +68,10 @@ class ShardInput(PipelineInput):
         self.columns = list(shards.feature_names or make_column_names(shards.shape[1]))
         self.preparation = get_preparation(shards)
         self.feature_names = shards.feature_names
+        self._roles: dict[str | None, str] = {}  # of the columns that the user named
+
+    def select_columns(self, label: str | None, name_column: str | None, exact_names: bool) -> None:
+        """Set the columns that hold each row's category and name."""
         self.merges_spellings = not exact_names
         if label is not None:
             self.label = self._validate_label(label)
@@ -144,15 +140,12 @@ class ShardInput(PipelineInput):
         job = self._distribute_job(job)
         operations = [make_assignment_operation(top)]
         assign_rows = select_assignment(model, job, **limits) if top == 1 else None
-        if self.config.checkpoint_directory is not None:
-            directory = self.config.checkpoint_directory
+        if (directory := self.config.checkpoint_directory) is not None:
             job = self.enter_context(
                 attach_labeling_checkpoint(job, model.centers, directory, self.config.resume)
             )
         with show_progress_bar("Labelling", self.is_streamed and can_show_progress()):
-            (assignment,) = execute_job(
-                job, map_source_rows, operations, to_host(model.centers), assign_rows
-            ).value
+            (assignment,) = execute_job(job, map_source_rows, operations, model.centers, assign_rows).value
         return _persist_assignment(job.matrix.convert_output(assignment))
 
     def iterate_labeled_batches(self, assignment: Assignment) -> Iterator[LabeledBatch]:
@@ -224,9 +217,8 @@ class ShardInput(PipelineInput):
         from ..sources.dask_array import convert_shards_to_dask
 
         self.enter_context(Client(self.config.scheduler))
-        return replace(
-            job, matrix=as_source(convert_shards_to_dask(self.shards, plan_budget(job).block_rows), None)
-        )
+        array = convert_shards_to_dask(self.shards, plan_budget(job).block_rows)
+        return replace(job, matrix=as_source(array, None))
 
     def _plan_budget(self) -> MemoryBudget:
         """The budget of a fit with one cluster: what the limit leaves for samples that no fit holds."""
