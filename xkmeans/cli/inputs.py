@@ -100,7 +100,6 @@ def open_predict_input(
     streaming: StreamingParams,
     checkpoint_directory: Path | None,
 ) -> PipelineInput:
-
     table_flags = reading.get_changed_flags()
     if not takes_raw_numbers(model.preparation):
         if vector:

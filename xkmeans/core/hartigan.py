@@ -4,6 +4,9 @@ Lloyd's iteration misses these moves, because a row biases its own center toward
 sequential and the rows are few, so they run on the host.
 """
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from ..arrays import HOST, Array, to_host
@@ -13,9 +16,6 @@ from ..kernels.statistics import ClusterStatistics
 from ..metrics import Metric
 from ..sources import InMemorySource
 from . import tuning
-from .convergence import ConvergenceCriterion
-from .lloyd import run_lloyd
-from .lloyd_state import LloydResult
 
 _MIN_GAIN_ULPS = 64  # of the centers' type; a smaller relative gain may be rounding error
 _SINGLETON_TOLERANCE = 1e-6  # a cluster whose weight is this close to one row's has no other row
@@ -27,27 +27,19 @@ def should_refine_hartigan(source: InMemorySource, k: int) -> bool:
     return source.metric.additive and k > 1 and is_small
 
 
-def refine_hartigan(source: InMemorySource, result: LloydResult, max_iter: int) -> LloydResult:
-    """`result`, continued until no move of a single row lowers the objective."""
+def make_hartigan_sweep(source: InMemorySource) -> Callable[[Assignment], Array | None]:
+    """A function from an assignment to the centers after one sweep over the rows, or None if no row moved."""
     batch_size, n, _ = source.shape
     rows = source.context.xp.broadcast_to(source.context.arange(n), (batch_size, n))
     points = to_host(source.block.take_points(rows))
     weights = source.get_host_weights()
     weights = np.ones((batch_size, n)) if weights is None else weights
-    for _ in range(tuning.MAX_HARTIGAN_ROUNDS):
-        converged = run_lloyd(source, result.centers, ConvergenceCriterion(max_iter))
-        result = converged._replace(n_iter=result.n_iter)
-        centers = _move_rows(source, result.assignment, points, weights)
-        if centers is None:
-            break
-        result = result._replace(centers=centers, labels=None)
-    return result
+    return partial(_move_rows, source, points, weights)
 
 
 def _move_rows(
-    source: InMemorySource, assignment: Assignment, points: np.ndarray, weights: np.ndarray
+    source: InMemorySource, points: np.ndarray, weights: np.ndarray, assignment: Assignment
 ) -> Array | None:
-    """The centers after one sweep over the rows, or None if no row moved."""
     context = source.context
     metric = source.metric
     centers = assignment.centers

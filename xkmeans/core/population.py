@@ -14,7 +14,7 @@ from ..sources import InMemorySource
 from . import merge_split, tuning
 from .callback import CallbackDispatcher
 from .convergence import ConvergenceCriterion
-from .hartigan import refine_hartigan, should_refine_hartigan
+from .hartigan import make_hartigan_sweep, should_refine_hartigan
 from .lloyd import run_lloyd
 from .lloyd_state import LloydResult
 
@@ -66,7 +66,15 @@ def search_population(
         callbacks.report_step("search", round_number, population.centers[:1, ...])
 
     if should_refine_hartigan(source, seeds.shape[1]) and not callbacks.stopped:
-        population = refine_hartigan(source, population, criterion.max_iter)
+        # Alternate with Lloyd's iteration until no move of a single row lowers the objective.
+        move_rows = make_hartigan_sweep(source)
+        for _ in range(tuning.MAX_HARTIGAN_ROUNDS):
+            converged = run_lloyd(source, population.centers, ConvergenceCriterion(criterion.max_iter))
+            population = converged._replace(n_iter=population.n_iter)
+            centers = move_rows(population.assignment)
+            if centers is None:
+                break
+            population = population._replace(centers=centers, labels=None)
         inertias = compute_inertias(population)
     return population.select_items(indices[:, 0] + _rank_solutions(inertias, eps)[:, 0])
 

@@ -110,19 +110,14 @@ def assign_within_limits(source: DataSource, centers: Array, limits: SizeLimits)
     return FlowRule(limits, np.zeros(centers.shape[:2]), max_gap=0.0).assign_rows(source, centers)
 
 
-def run_within_limits(source: DataSource, run: Run) -> LloydResult:
-    """A start, mini-batches and iterations under `PriceRule`, and then iterations under `FlowRule`."""
+def run_within_limits(source: DataSource, run: Run, centers: Array, needs_prices: bool) -> LloydResult:
+    """From the result of `find_start`: mini-batches and iterations under `PriceRule`, then `FlowRule`."""
     config = run.config
     limits = config.limits
     assert limits is not None
     batch_size, n, _ = source.shape
     rule = PriceRule(limits, np.zeros((batch_size, config.k)))
-    if callable(config.init):
-        centers = config.init(run.callbacks.run)
-        run.callbacks.report_step("seeding", 0, centers)
-        needs_prices = True
-    else:
-        centers, needs_prices = _find_start(source, run, limits)
+    if not callable(config.init):
         minibatch_size = min(tuning.get_minibatch_size(n, config.k), source.sample_limit // 2)
         has_minibatches = batch_size == 1 and n > 2 * tuning.MIN_SAMPLE_ROWS and not run.callbacks.stopped
         if needs_prices and has_minibatches and minibatch_size >= _MIN_MINIBATCH_ROWS_PER_CLUSTER * config.k:
@@ -167,10 +162,16 @@ def _iterate_rule(
     return run_lloyd(source, centers, criterion, rule, callbacks)
 
 
-def _find_start(source: DataSource, run: Run, limits: SizeLimits) -> tuple[Array, bool]:
+def find_start(source: DataSource, run: Run) -> tuple[Array, bool]:
     """The centers (B, k, d), and whether iterations under `PriceRule` should follow."""
     batch_size, n, _ = source.shape
     config = run.config
+    limits = config.limits
+    assert limits is not None
+    if callable(config.init):
+        centers = config.init(run.callbacks.run)
+        run.callbacks.report_step("seeding", 0, centers)
+        return centers, True
     sample_size = min(max(_MIN_SAMPLE_ROWS, _SAMPLE_ROWS_PER_CLUSTER * config.k), source.sample_limit)
     is_tight = np.all(limits.upper <= _MAX_TIGHT_RATIO * limits.lower)
     run_algorithm = select_algorithm(config, source)

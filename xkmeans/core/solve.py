@@ -27,27 +27,30 @@ class Solution:
 def find_best_run(source: DataSource, config: FitConfig, callbacks: CallbackDispatcher) -> LloydResult:
     """For each batch item, the run of least inertia."""
     run_algorithm = select_algorithm(config, source)
-    if config.limits is not None:
-        from .size_limits import run_within_limits as run_algorithm  # imports SciPy's sparse solvers
-
     if can_solve_exactly(source, config):
         return solve_one_column(source, Run(config, callbacks), run_algorithm)
+    while True:
+        run = Run(config, callbacks)
+        if config.limits is None:
+            result = run_algorithm(source, run)
+        else:
+            from .size_limits import find_start, run_within_limits  # imports SciPy's sparse solvers
 
-    best = run_algorithm(source, Run(config, callbacks))
-    if config.n_init == 1:
-        return best
-    best_inertia = to_host(source.reduce_rows(INERTIA, best.assignment))
-    batch_size = len(best_inertia)
-    while callbacks.run + 1 < config.n_init and not callbacks.stopped:
+            result = run_within_limits(source, run, *find_start(source, run))
+        if config.n_init == 1:
+            return result
+        inertia = to_host(source.reduce_rows(INERTIA, result.assignment))
+        if callbacks.run == 0:
+            best, best_inertia = result, inertia
+        else:
+            is_better = inertia < best_inertia * (1 - INERTIA_TOLERANCE_EPS * source.context.eps)
+            both = LloydResult.concatenate_items([best, result])
+            best = both.select_items(np.arange(len(inertia)) + len(inertia) * is_better)
+            best_inertia = np.where(is_better, inertia, best_inertia)
+        if callbacks.stopped or callbacks.run + 1 == config.n_init:
+            return best
         callbacks.run += 1
         source.reset_bounds()
-        result = run_algorithm(source, Run(config, callbacks))
-        inertia = to_host(source.reduce_rows(INERTIA, result.assignment))
-        is_better = inertia < best_inertia * (1 - INERTIA_TOLERANCE_EPS * source.context.eps)
-        both = LloydResult.concatenate_items([best, result])
-        best = both.select_items(np.arange(batch_size) + batch_size * is_better)
-        best_inertia = np.where(is_better, inertia, best_inertia)
-    return best
 
 
 def finish_fit(
