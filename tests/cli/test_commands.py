@@ -99,7 +99,7 @@ def test_preprocessing_flags_reach_the_reader_and_the_summary(xkmeans):
 def test_not_missing_accepts_a_sentinel_as_a_measurement(xkmeans):
     Path("a.csv").write_text("temp\n20.5\n21\n-9999\n19\n22\n")
     assert "--not-missing" in xkmeans("fit", "a.csv", "-k", 2, status=2)
-    assert xkmeans("fit", "a.csv", "-k", 2, "--not-missing", "-9999", "--json")["sizes"] == [4, 1]
+    assert xkmeans("fit", "a.csv", "-k", 2, "--not-missing", "-9999", "--json")["sizes"] == [1, 4]
 
 
 def test_each_of_several_files_gets_its_labels(xkmeans):

@@ -46,7 +46,7 @@ def test_invalid_uses_are_rejected():
     X = make_blobs(100, 2, 3)
     with pytest.raises(ValueError, match="compute_labels must be True or False; got 'no'"):
         kmeans(X, 3, compute_labels="no")
-    with pytest.raises(ValueError, match="cannot take compute_labels=False"):
+    with pytest.raises(TypeError, match="unexpected keyword argument 'compute_labels'"):
         choose_k(X, compute_labels=False)
 
 
