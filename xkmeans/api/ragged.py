@@ -106,7 +106,7 @@ def _fit_within_limits(fit: Fit, is_selected: np.ndarray, keywords: Mapping[str,
             fields[name][item] = getattr(model, name)
         (digests[item],) = model.row_digests or [""]
     outputs: dict[str, Any] = {
-        name: matrix.convert_output(values) if matrix.batched or values.ndim > 1 else values.item()
+        name: matrix.convert_output(values) if values.ndim > 1 else matrix.convert_scalar_output(values)
         for name, values in fields.items()
     }
     return replace(first_model, **outputs, **fit.input_fields, row_digests=tuple(digests))

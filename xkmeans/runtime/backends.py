@@ -175,14 +175,11 @@ def _keep_on_device(data: Array, resources: Resources) -> BackendSelection:
     context = get_array_context(data)
     name = get_backend_name(context)
     if name in _FRAMEWORK_NAMES and resources.kernels == "auto":
+        location = f"on the memory of the {name} array"
         if context.on_cpu:
-            return BackendSelection(
-                copy_to_host(data), "numpy", f"numpy backend, on the memory of the {name} array"
-            )
+            return BackendSelection(copy_to_host(data), "numpy", f"numpy backend, {location}")
         if is_foreign_gpu_array(data) and probe_backend("cupy").usable:
-            return BackendSelection(
-                view_in_cupy(data), "cupy", f"cupy backend, on the memory of the {name} array"
-            )
+            return BackendSelection(view_in_cupy(data), "cupy", f"cupy backend, {location}")
     return BackendSelection(data, name, f"{name} backend, where the input is")
 
 

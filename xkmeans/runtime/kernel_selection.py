@@ -157,8 +157,6 @@ def get_small_predictor(centers: np.ndarray, requested: str) -> Callable[..., np
         module = import_module(_CPU_MODULE) if _probe_cpu_kernels().usable else None
     # Another thread may still be importing the module.
     predictor = getattr(module, "predict_small_batch", None)
-    return (
-        predictor
-        if predictor and (requested == "cpu" or request_kernels(centers.dtype.type.__name__))
-        else None
-    )
+    if predictor is None or requested == "cpu":
+        return predictor
+    return predictor if request_kernels(centers.dtype.type.__name__) else None
