@@ -36,7 +36,8 @@ def assert_same_results(actual_directory, expected_directory):
     assert actual["inertia"] == pytest.approx(expected["inertia"])
     for actual_cluster, expected_cluster in zip(actual["clusters"], expected["clusters"], strict=True):
         assert set(actual_cluster) == set(expected_cluster)
-        for key in set(expected_cluster) - SAMPLE_CLUSTER_KEYS - {"neighbors"}:
+        assert actual_cluster.get("examples") == expected_cluster.get("examples")
+        for key in set(expected_cluster) - SAMPLE_CLUSTER_KEYS - {"neighbors", "examples"}:
             assert actual_cluster[key] == pytest.approx(expected_cluster[key]), key
     assert read_files(actual_directory)["profile.csv"] == read_files(expected_directory)["profile.csv"]
     columns = ["id", "cluster", "distance"]
