@@ -30,7 +30,7 @@ SAMPLE_CLUSTER_KEYS = {"description", "medians", "level_shares"}
 def assert_same_results(actual_directory, expected_directory):
     actual = read_summary(actual_directory)
     expected = read_summary(expected_directory)
-    assert set(actual) == set(expected)
+    assert set(actual) - {"sampled_rows"} == set(expected)  # only streamed rows are sampled
     for key in set(expected) - SOURCE_KEYS - SAMPLE_KEYS - {"inertia", "clusters"}:
         assert actual[key] == expected[key], key
     assert actual["inertia"] == pytest.approx(expected["inertia"])
