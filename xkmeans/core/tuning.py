@@ -43,7 +43,6 @@ def get_rough_seed_counts(k: int) -> list[int]:
 LIMITED_MINIBATCHES = 24  # under size limits, where the prices make each step slow
 MAX_MINIBATCHES = 128  # at least two epochs, since a mini-batch grows with n
 SCATTER_DECAY = 0.6  # per step; a larger value reduces the noise of a principal axis, but makes it lag
-MIN_SPARSE_AXIS_STEPS = 96  # with this many steps, only those that make moves estimate the principal axes
 LAST_MOVE_FRACTION = 0.9  # the fraction of the steps that may make moves; the others let the centers converge
 SPLIT_GAIN_FACTOR = 1.5  # the neighbors of a new center adapt too, which the estimate omits
 
