@@ -9,9 +9,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
+from scipy.optimize import isotonic_regression
+from scipy.sparse.csgraph import minimum_spanning_tree
+from scipy.spatial.distance import cdist
 from sklearn import datasets, metrics
 
 from xkmeans import choose_k, read_table
+from xkmeans.analysis.reference import _fit_increasing
+from xkmeans.analysis.separation import _find_spanning_edges
 from xkmeans.analysis.sweep import SCORE_NAMES
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
@@ -323,3 +328,12 @@ def test_analysis_of_a_small_table_does_not_import_numba():
         "print('numba' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_the_spanning_tree_and_the_isotonic_fit_equal_those_of_scipy():
+    rng = np.random.default_rng(0)
+    centers = rng.normal(size=(30, 3))
+    expected_edges = np.transpose(minimum_spanning_tree(cdist(centers, centers)).nonzero())
+    assert set(map(frozenset, _find_spanning_edges(centers))) == set(map(frozenset, expected_edges))
+    values = rng.exponential(size=200) * np.linspace(1, 3, 200)
+    np.testing.assert_allclose(_fit_increasing(values), isotonic_regression(values).x)

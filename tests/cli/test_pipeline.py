@@ -35,6 +35,8 @@ def assert_same_results(actual_directory, expected_directory):
         assert actual[key] == expected[key], key
     assert actual["inertia"] == pytest.approx(expected["inertia"])
     for actual_cluster, expected_cluster in zip(actual["clusters"], expected["clusters"], strict=True):
+        if actual_directory in ("shards", "streamed"):  # shards keep no table of their other columns
+            expected_cluster.pop("examples", None)
         assert set(actual_cluster) == set(expected_cluster)
         assert actual_cluster.get("examples") == expected_cluster.get("examples")
         for key in set(expected_cluster) - SAMPLE_CLUSTER_KEYS - {"neighbors", "examples"}:

@@ -310,16 +310,16 @@ def test_a_gpu_that_computes_wrongly_fails_the_self_test(cuda, context, monkeypa
 def test_a_failed_graph_capture_falls_back_to_plain_launches(cuda, context, monkeypatch):
     comparison = BlockComparison(cuda.CudaBlock, context, X[:100])
 
-    def assign_shifted(centers):
-        comparison.actual.get_statistics(centers := centers + 1)
-        return centers
+    def assign_shifted(state):
+        centers = state[0] + 1
+        return centers, comparison.actual.find_nearest(centers, is_iterating=True)
 
     monkeypatch.setattr(replay, "CudaGraph", _make_failing_function("cudaErrorStreamCaptureUnsupported"))
     step = replay.ReplayedStep(comparison.actual, assign_shifted, max_calls=9)
-    centers = step(step(step(context.asarray(np.round(X[None, :4])))))
-    expected_labels = comparison.expected.get_labels(np.round(X[None, :4]) + 3)
-    np.testing.assert_array_equal(to_host(comparison.actual.get_labels(centers)), expected_labels)
-    assert comparison.actual.block.config.notes == {
+    _, labels = step(step(step((context.asarray(np.round(X[None, :4])), None))))
+    expected_labels = comparison.expected.find_nearest(np.round(X[None, :4]) + 3, is_iterating=False)
+    np.testing.assert_array_equal(to_host(labels), expected_labels)
+    assert comparison.actual.config.notes == {
         "plain launches in place of a CUDA graph: cudaErrorStreamCaptureUnsupported"
     }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
+from math import lgamma
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -187,9 +188,9 @@ def _count_pairs(counts: pd.Series) -> float:
 
 
 def _compute_log_binomials(totals: np.ndarray, selections: np.ndarray) -> np.ndarray:
-    from scipy.special import gammaln
-
-    return gammaln(totals + 1) - gammaln(selections + 1) - gammaln(totals - selections + 1)
+    values, inverse = np.unique([totals, selections, totals - selections], return_inverse=True)
+    log_factorials = np.array([lgamma(value + 1) for value in values])[inverse]  # SciPy is slow to import
+    return log_factorials[0] - log_factorials[1] - log_factorials[2]
 
 
 def _compute_p_values(

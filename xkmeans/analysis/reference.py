@@ -97,10 +97,22 @@ def _fit_unimodal_gaps(values: np.ndarray) -> np.ndarray:
 
     This is Grenander's estimator: the gaps must not shrink away from the mode.
     """
-    from scipy.optimize import isotonic_regression
-
     lower_gaps, upper_gaps = np.array_split(np.diff(np.sort(values)), 2)
-    return np.append(isotonic_regression(lower_gaps, increasing=False).x, isotonic_regression(upper_gaps).x)
+    return np.append(-_fit_increasing(-lower_gaps), _fit_increasing(upper_gaps))
+
+
+def _fit_increasing(values: np.ndarray) -> np.ndarray:
+    """Isotonic regression, by pooling adjacent violators. SciPy's takes longer to import than a small fit."""
+    sums: list[float] = []
+    counts: list[int] = []
+    for total in values.tolist():
+        count = 1
+        while sums and sums[-1] * count > total * counts[-1]:
+            total += sums.pop()
+            count += counts.pop()
+        sums.append(total)
+        counts.append(count)
+    return np.repeat(np.divide(sums, counts), counts)
 
 
 def _split_variables(columns: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,5 +1,6 @@
 """Whether clusters are clear: the density dips between them, and reference noise does not split as well."""
 
+from statistics import NormalDist
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -73,24 +74,37 @@ def _has_density_dip(points: np.ndarray, labels: np.ndarray) -> bool:
     Neighbors are the edges of the centers' minimum spanning tree. The dip must be significant on one edge,
     with a Bonferroni correction, or summed over all edges.
     """
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import minimum_spanning_tree
-    from scipy.spatial.distance import cdist
-    from scipy.special import ndtri
-
     centers = _compute_means(points, labels)
     # Directions outside the span of the centers would only widen the cylinders.
     basis = np.linalg.qr((centers[1:] - centers[0]).T).Q
     points = points @ basis
     centers = centers @ basis
-    tree = minimum_spanning_tree(csr_array(cdist(centers, centers)))  # a dense graph loses short edges
-    edges = np.transpose(tree.nonzero())
+    edges = _find_spanning_edges(centers)
     if not len(edges):
         return False
     counts = np.array([_count_edge_rows(points, centers[edge], labels == edge[:, None]) for edge in edges])
     counts = np.vstack([counts, counts.sum(axis=0)])
     z_scores = (counts[:, 0] - counts[:, 1]) / np.sqrt(np.maximum(counts.sum(axis=1), 1))
-    return bool(z_scores.max() > -ndtri(_DIP_FALSE_POSITIVE_RATE / len(edges)))
+    return bool(z_scores.max() > -NormalDist().inv_cdf(_DIP_FALSE_POSITIVE_RATE / len(edges)))
+
+
+def _find_spanning_edges(centers: np.ndarray) -> np.ndarray:
+    """Return the minimum spanning tree's edges of positive length, by Prim's algorithm.
+
+    Importing SciPy's version would add half to the time of a small command.
+    """
+    costs = np.full(len(centers), np.inf)
+    parents = np.zeros(len(centers), int)
+    is_outside = np.ones(len(centers), bool)
+    for _ in centers:
+        newest = np.argmin(np.where(is_outside, costs, np.inf))
+        is_outside[newest] = False
+        new_costs = ((centers - centers[newest]) ** 2).sum(axis=1)
+        is_nearer = is_outside & (new_costs < costs)
+        costs[is_nearer] = new_costs[is_nearer]
+        parents[is_nearer] = newest
+    edges = np.column_stack([parents, np.arange(len(centers))])
+    return edges[1:][costs[1:] > 0]
 
 
 def _count_edge_rows(points: np.ndarray, endpoints: np.ndarray, memberships: np.ndarray) -> tuple[int, int]:

@@ -21,14 +21,11 @@ def compute_silhouettes(
     `model` supplies only the metric and the backend. `weights` must be positive; integer weights give the
     result of repeated rows. The only row of a cluster scores 0.
     """
-    from scipy.sparse import csr_array
-
     row_count, feature_count = rows.shape
     row_weights = np.ones(row_count) if weights is None else weights
     # The weight that a row excludes from its own cluster: one repetition, or the whole row.
     self_weights = np.ones(row_count) if is_frequency_weights(row_weights) else row_weights
     encoded_labelings = [np.unique_inverse(labels).inverse_indices for labels in labelings]
-    memberships = [csr_array((row_weights, (labels, np.arange(row_count)))) for labels in encoded_labelings]
     silhouettes = np.zeros((len(labelings), row_count))
     for block in generate_slices(row_count, _VALUES_PER_BLOCK // max(row_count, feature_count)):
         indices = np.arange(row_count)[block]
@@ -37,7 +34,8 @@ def compute_silhouettes(
         for index, labels in enumerate(encoded_labelings):
             cluster_weights = np.bincount(labels, row_weights)
             if len(cluster_weights) > 1:
-                distance_sums = memberships[index] @ distances
+                memberships = (labels == np.arange(len(cluster_weights))[:, None]) * row_weights
+                distance_sums = memberships @ distances
                 silhouettes[index, block] = _compute_from_sums(
                     distance_sums, labels[block], cluster_weights, self_weights[block]
                 )

@@ -205,9 +205,9 @@ class CudaBlock(PortableBlock):
         results = self.xp.empty((batch_size, data.n), dtype=self.xp.float64)
         block_n, block_d = select_row_tile(data.d)
         arguments = (data, centers, labels, offsets, results)
-        constants = {"TERM": term, "BLOCK_N": block_n, "BLOCK_D": block_d}
+        grid_size = batch_size * cdiv(data.n, block_n)
         launch_kernel(
-            compute_assigned_costs_kernel, batch_size * cdiv(data.n, block_n), *arguments, **constants
+            compute_assigned_costs_kernel, grid_size, *arguments, TERM=term, BLOCK_N=block_n, BLOCK_D=block_d
         )
         return results
 
