@@ -204,7 +204,7 @@ def test_merge_partners_are_those_of_the_portable_kernels(compare, context):
     costs, partners = map(to_host, comparison.actual.find_merge_partners(context.asarray(weights)))
     expected = comparison.expected.find_merge_partners(weights)
     np.testing.assert_allclose(costs, expected.costs, rtol=1e-9)
-    has_partner = np.isfinite(costs) & (weights > 0)
+    has_partner = np.isfinite(costs)
     np.testing.assert_array_equal(partners[has_partner], expected.partners[has_partner])
 
 

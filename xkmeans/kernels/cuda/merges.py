@@ -11,6 +11,13 @@ from .launch import launch_kernel
 from .tiles import locate_tile, select_row_tile
 
 _PARTNERS_PER_STEP = 32
+_MIN_WEIGHT = tl.constexpr(2.0**-104)
+
+
+@triton.jit
+def _invert_weights(weights: tl.tensor) -> tl.tensor:
+    """A tiny weight replaces 0, so that an empty cluster's partner is a near one too."""
+    return 1 / tl.where(weights > 0, weights, _MIN_WEIGHT)
 
 
 @triton.jit
@@ -33,9 +40,9 @@ def find_merge_partners_kernel(
     for start in range(0, n, BLOCK_N):
         others = start + tl.arange(0, BLOCK_N)
         weights = tl.load(weights_ptr + first_row + others, mask=others < n, other=-1)
-        is_heavier = tl.where(others < index, weights >= weight, weights > weight) & (weights > 0)
+        is_heavier = tl.where(others < index, weights >= weight, weights > weight)
         costs = compute_pair_costs(points, rows, points, first_row + others, is_heavier, BLOCK_D)
-        costs *= weights / (weight + weights) * weight
+        costs /= _invert_weights(weight) + _invert_weights(weights)
         is_better = is_heavier & tl.where(weights > partner_weights, costs <= min_costs, costs < min_costs)
         min_costs = tl.where(is_better, costs, min_costs)
         partner_weights = tl.where(is_better, weights, partner_weights)
