@@ -5,7 +5,7 @@ import pytest
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 EXPECTED_OUTPUTS = {
-    "table.py": ("best silhouette", ["melons-labelled.csv", "melons.png"]),
+    "table.py": ("k=4 (silhouette 0.41)", ["melons-labelled.csv", "melons.png"]),
     "tagged_items.py": ("soy sauce", ["recipes-labelled.jsonl"]),
     "switch_backends.py": ("numpy (", []),
 }

@@ -94,7 +94,9 @@ def argmax_by_label_kernel(
     mask = rows < n
     values = tl.load(values_ptr + batch_index * n + rows, mask=mask, other=0).to(tl.int64, bitcast=True)
     clusters = batch_index * k + tl.load(labels_ptr + batch_index * n + rows, mask=mask, other=0)
-    maxima = tl.load(maxima_ptr + clusters)  # a stale value only costs a needless atomic operation
+    values = (values ^ -(2**63)).to(tl.uint64, bitcast=True)  # the same order, with 0 as the least
+    # Other programs may raise these meanwhile. A stale value only costs a needless atomic operation.
+    maxima = tl.load(maxima_ptr + clusters, volatile=True)
     if indices_ptr is None:
         tl.atomic_max(maxima_ptr + clusters, values, mask=mask & (values > maxima), sem="relaxed")
     else:
@@ -117,7 +119,7 @@ def argsort_rows(xp: Namespace, values: Array) -> Array:
 
 def argmax_by_label(xp: Namespace, values: Array, labels: Array, k: int) -> Array:
     batch_size, n = values.shape
-    maxima = xp.full((batch_size, k), xp.iinfo(xp.int64).min, dtype=xp.int64)
+    maxima = xp.zeros((batch_size, k), dtype=xp.uint64)
     indices = xp.full((batch_size, k), n, dtype=xp.int64)
     grid_size = batch_size * triton.cdiv(n, _ROWS_PER_PROGRAM)
     for output in (None, indices):
