@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ..arrays import Array, take_rows, to_host
+from ..arrays import Array, ArrayContext, take_rows, to_host
 from ..kernels.assignment import Assignment
 from ..kernels.reductions import (
     FARTHEST_PER_CLUSTER,
@@ -116,28 +116,42 @@ def _estimate_gains(source: DataSource, rows: CostlyRows, cluster_weights: Array
     context = source.context
     xp = context.xp
     pairwise_costs = source.compute_pairwise_costs(rows.points, rows.points)
-    savings = xp.maximum(rows.costs[:, None, :] - pairwise_costs, 0.0) * rows.weights[:, None, :]
-    gains = xp.sum(savings, axis=2)
-
-    # A row that was drawn with probability p stands for 1/p rows. Three standard errors of that estimate are
-    # deducted, so it counts only where many drawn rows agree.
-    probabilities = rows.compute_probabilities(xp)[:, None, :]
-    estimates = savings / probabilities
-    totals = xp.sum(estimates, axis=2)
-    shares = estimates / xp.where(totals > 0, totals, 1.0)[..., None]
-    relative_errors = xp.sqrt(xp.vecdot(shares * shares, 1 - probabilities))
-    gains = xp.maximum(gains, totals * (1 - 3 * relative_errors))
+    is_near = pairwise_costs < rows.costs[..., None] / 2
+    savings = xp.maximum(rows.costs[:, None, :] - pairwise_costs, 0.0)
+    del pairwise_costs  # a stream's memory limit may hold only a few tables (1, m, m)
+    probabilities = rows.compute_probabilities(xp)
+    gains = _estimate_total_savings(context, savings, rows.weights, probabilities)
 
     # The old center moves away from the rows that it loses, which saves up to as much again (Ward's formula).
     is_lost = (savings > 0) & (rows.labels[:, None, :] == rows.labels[..., None])
-    lost_weights = xp.sum(xp.where(is_lost, rows.weights[:, None, :] / probabilities, 0.0), axis=2)
+    del savings
+    lost_weights = xp.sum(xp.where(is_lost, (rows.weights / probabilities)[:, None, :], 0.0), axis=2)
     old_weights = take_rows(context, cluster_weights, rows.labels)
     lost_fractions = lost_weights / xp.where(old_weights > 0, old_weights, math.inf)
     gains = gains / xp.maximum(1 - lost_fractions, 0.5)
     gains = xp.where(rows.costs > source.metric.get_cost_floor(xp, source.dtype), gains, 0.0)
 
+    # Of two rows with tied gains, the earlier one is better.
     indices = context.arange(gains.shape[1])
-    margins = xp.where(indices < indices[:, None], gains[..., None], -gains[..., None])
-    is_better = gains[:, None, :] > gains[..., None] - margins * tuning.GAIN_TIE_TOLERANCE
-    is_near = pairwise_costs < rows.costs[..., None] / 2
-    return xp.where(xp.any(is_better & is_near, axis=2), 0.0, gains)
+    margins = gains * tuning.GAIN_TIE_TOLERANCE
+    thresholds = xp.where(
+        indices < indices[:, None], (gains - margins)[..., None], (gains + margins)[..., None]
+    )
+    return xp.where(xp.any((gains[:, None, :] > thresholds) & is_near, axis=2), 0.0, gains)
+
+
+def _estimate_total_savings(
+    context: ArrayContext, savings: Array, weights: Array, probabilities: Array
+) -> Array:
+    """The weighted sums (1, m) of `savings` (1, m, m), extrapolated to the rows that were not drawn.
+
+    A row that was drawn with probability p stands for 1/p rows. Three standard errors of that estimate are
+    deducted, so it counts only where many drawn rows agree.
+    """
+    xp = context.xp
+    shares = savings * (weights / probabilities)[:, None, :]
+    totals = xp.sum(shares, axis=2)
+    shares /= xp.where(totals > 0, totals, 1.0)[..., None]
+    shares *= shares
+    relative_errors = xp.sqrt(xp.vecdot(shares, 1 - probabilities[:, None, :]))
+    return xp.maximum(xp.vecdot(savings, weights[:, None, :]), totals * (1 - 3 * relative_errors))

@@ -1,6 +1,6 @@
 """Two-dimensional layouts of cluster centers.
 
-t-SNE is written here because importing scikit-learn's takes more memory than a streamed run's limit allows.
+These use only NumPy: importing scikit-learn or SciPy's solvers would exceed a streamed run's memory limit.
 """
 
 from math import ceil
@@ -79,14 +79,29 @@ def _compute_affinities(squared_distances: np.ndarray) -> np.ndarray:
 
 
 def snap_to_grid(positions: np.ndarray) -> np.ndarray:
-    """Give each position its own grid cell (column, row), with the least total squared displacement."""
-    from scipy.optimize import linear_sum_assignment
-
+    """Give each position its own grid cell (column, row), near its coordinates in the layout."""
     cell_count = _GRID_CELLS_PER_POINT * len(positions)
     column_count = min(_MAX_GRID_COLUMNS, ceil(cell_count**0.5))
     shape = np.array([column_count, ceil(cell_count / column_count)])
     extents = np.ptp(positions, axis=0)
-    scaled = (positions - positions.min(axis=0)) / np.where(extents > 0, extents, 1) * (shape - 1)
-    cells = np.argwhere(np.ones(shape))
-    cells = cells[linear_sum_assignment(((scaled[:, None] - cells) ** 2).sum(axis=2))[1]]
+    scaled = (positions - positions.min(axis=0)) / np.where(extents > 0, extents, 1) * shape
+    cells = _assign_cells(scaled, np.zeros(2, int), shape)
     return cells - cells.min(axis=0)
+
+
+def _assign_cells(positions: np.ndarray, origin: np.ndarray, shape: np.ndarray) -> np.ndarray:
+    """Bisect the rectangle of cells recursively. Positions cross the cut only if their half is full."""
+    if len(positions) == 0 or shape.prod() == 1:
+        return np.tile(origin, (len(positions), 1))
+    axis = shape.argmax()
+    first_shape = shape.copy()
+    first_shape[axis] //= 2
+    offset = first_shape * (np.arange(2) == axis)
+    second_shape = shape - offset
+    first_count = np.count_nonzero(positions[:, axis] < origin[axis] + offset[axis])
+    first_count = np.clip(first_count, len(positions) - second_shape.prod(), first_shape.prod())
+    first, second = np.split(np.argsort(positions[:, axis], kind="stable"), [first_count])
+    cells = np.empty((len(positions), 2), int)
+    cells[first] = _assign_cells(positions[first], origin, first_shape)
+    cells[second] = _assign_cells(positions[second], origin + offset, second_shape)
+    return cells

@@ -97,7 +97,7 @@ class DaskSource(PartitionedSource):
                 map_chunk, operation, empty_output, self._factory, self._worker_config, self._chunk_offsets
             ),
             self._user_array[None],
-            dask.delayed(assignment, name=f"xkmeans-assignment-{token}", traverse=False),
+            dask.delayed(assignment, name=f"xkmeans-centers-{token}", traverse=False),
             name=f"xkmeans-{operation.name}-{token}",
             chunks=((1,), self._user_array.chunks[0], *((length,) for length in trailing_shape)),
             drop_axis=() if trailing_shape else 2,
