@@ -9,7 +9,7 @@ from typing import NamedTuple
 from ...arrays import Array, generate_slices
 from ...utils.caching import cached_property
 from ..statistics import ClusterStatistics
-from ..ties import TF32_ERROR
+from ..ties import TF32_ERROR, get_product_error
 from .dense import AMBIGUOUS, PortableBlock
 
 # Both are fixed, so that free memory cannot change the rounding of a sum.
@@ -40,7 +40,8 @@ class CupyBlock(PortableBlock):
     @cached_property
     def _product_error(self) -> float:
         """cuBLAS may use TF32 for large products only, so a small probe cannot rule it out."""
-        return super()._product_error + (os.environ.get("CUPY_TF32", "0") != "0") * TF32_ERROR
+        may_use_tf32 = os.environ.get("CUPY_TF32", "0") != "0"
+        return get_product_error(self.context, self.xp.float32, self.shape[2]) + may_use_tf32 * TF32_ERROR
 
     def add_rows(
         self, statistics: ClusterStatistics, labels: Array, previous: Array | None
