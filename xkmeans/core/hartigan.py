@@ -4,9 +4,6 @@ Lloyd's iteration misses these moves, because a row biases its own center toward
 sequential and the rows are few, so they run on the host.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from ..arrays import HOST, Array, to_host
@@ -27,50 +24,50 @@ def should_refine_hartigan(source: InMemorySource, k: int) -> bool:
     return source.metric.additive and k > 1 and is_small
 
 
-def make_hartigan_sweep(source: InMemorySource) -> Callable[[Assignment], Array | None]:
-    """A function from an assignment to the centers after one sweep over the rows, or None if no row moved."""
-    batch_size, n, _ = source.shape
-    rows = source.context.xp.broadcast_to(source.context.arange(n), (batch_size, n))
-    points = to_host(source.block.take_points(rows))
-    weights = source.get_host_weights()
-    weights = np.ones((batch_size, n)) if weights is None else weights
-    return partial(_move_rows, source, points, weights)
-
-
-def _move_rows(
-    source: InMemorySource, points: np.ndarray, weights: np.ndarray, assignment: Assignment
-) -> Array | None:
+def move_single_rows(source: InMemorySource, assignment: Assignment) -> Array | None:
+    """The centers once no row gains by moving, or None if none did at first."""
     context = source.context
     metric = source.metric
-    centers = assignment.centers
-    labels = to_host(assignment.labels)
-    statistics = ClusterStatistics(to_host(source.reduce_rows(STATISTICS, assignment).packed).copy())
-    min_gain = _MIN_GAIN_ULPS * float(context.xp.finfo(centers.dtype).eps)
-    prepared_centers = metric.prepare_points(context, centers)
-    costs = source.block.compute_costs(prepared_centers, slice(0, points.shape[1]), context.accumulator_dtype)
-    is_candidate, _ = _find_best_moves(metric, to_host(costs), statistics, labels, weights, min_gain)
-    queues = np.argsort(~is_candidate, axis=1, stable=True)[:, : is_candidate.sum(axis=1).max()]
+    batch_size, n, _ = source.shape
+    all_rows = context.xp.broadcast_to(context.arange(n), (batch_size, n))
+    points = to_host(source.block.take_points(all_rows))
+    weights = source.get_host_weights()
+    weights = np.ones((batch_size, n)) if weights is None else weights
     row_statistics = ClusterStatistics.from_sums(points * weights[..., None], weights).packed
-
-    # Each solution takes its candidate rows in turn, and evaluates each against its current centers.
-    host_centers = to_host(centers)
-    has_moved = False
+    statistics = ClusterStatistics(to_host(source.reduce_rows(STATISTICS, assignment).packed).copy())
+    centers = to_host(assignment.centers)
+    labels = to_host(assignment.labels).copy()
+    min_gain = _MIN_GAIN_ULPS * float(np.finfo(centers.dtype).eps)
     all_solutions = np.arange(len(labels))
-    problems = all_solutions % len(points)  # 0 if the solutions share their rows
-    for rows in queues.T:
-        assigned = labels[all_solutions, rows]
-        differences = points[problems, rows, None] - metric.prepare_points(HOST, host_centers)
-        costs = metric.compute_costs(np, differences)[:, None]
-        should_move, targets = _find_best_moves(
-            metric, costs, statistics, assigned[:, None], weights[problems, rows, None], min_gain
-        )
-        (solutions,) = np.nonzero(should_move[:, 0])
-        moved_statistics = row_statistics[problems[solutions], rows[solutions]]
-        statistics.packed[solutions, assigned[solutions]] -= moved_statistics
-        statistics.packed[solutions, targets[solutions, 0]] += moved_statistics
-        host_centers = metric.compute_centers(HOST, statistics.sums, statistics.weights, host_centers)
-        has_moved |= len(solutions) > 0
-    return context.asarray(host_centers) if has_moved else None
+    problems = all_solutions % batch_size  # 0 if the solutions share their rows
+
+    moved_centers = None
+    for _ in range(tuning.MAX_HARTIGAN_SWEEPS):
+        centers = metric.compute_centers(HOST, statistics.sums, statistics.weights, centers)
+        prepared_centers = metric.prepare_points(context, context.asarray(centers))
+        costs = to_host(source.block.compute_costs(prepared_centers, slice(0, n), context.accumulator_dtype))
+        is_candidate, _ = _find_best_moves(metric, costs, statistics, labels, weights, min_gain)
+        queues = np.argsort(~is_candidate, axis=1, stable=True)[:, : is_candidate.sum(axis=1).max()]
+
+        # Each solution takes its candidate rows in turn, and evaluates each against its current centers.
+        previous_labels = labels.copy()
+        for rows in queues.T:
+            assigned = labels[all_solutions, rows]
+            differences = points[problems, rows, None] - metric.prepare_points(HOST, centers)
+            costs = metric.compute_costs(np, differences)[:, None]
+            should_move, targets = _find_best_moves(
+                metric, costs, statistics, assigned[:, None], weights[problems, rows, None], min_gain
+            )
+            (solutions,) = np.nonzero(should_move[:, 0])
+            moved_statistics = row_statistics[problems[solutions], rows[solutions]]
+            statistics.packed[solutions, assigned[solutions]] -= moved_statistics
+            statistics.packed[solutions, targets[solutions, 0]] += moved_statistics
+            labels[solutions, rows[solutions]] = targets[solutions, 0]
+            centers = metric.compute_centers(HOST, statistics.sums, statistics.weights, centers)
+        if np.array_equal(labels, previous_labels):
+            break
+        moved_centers = context.asarray(centers)
+    return moved_centers
 
 
 def _find_best_moves(

@@ -14,7 +14,7 @@ from ..sources import InMemorySource
 from . import merge_split, tuning
 from .callback import CallbackDispatcher
 from .convergence import ConvergenceCriterion
-from .hartigan import make_hartigan_sweep, should_refine_hartigan
+from .hartigan import move_single_rows, should_refine_hartigan
 from .lloyd import run_lloyd
 from .lloyd_state import LloydResult
 
@@ -45,10 +45,11 @@ def search_population(
     min_gain = tuning.MIN_TRIAL_GAIN / source.metric.objective_scale
     trial_criterion = replace(criterion, is_gain_small=lambda gains: gains < min_improvements)
     no_improvement_count = 0
+    has_agreement = _has_agreement(inertias, population_size)
     for round_number in range(1, tuning.MAX_POPULATION_ROUNDS + 1):
         best_inertias = inertias.min(axis=1)
         is_finished = no_improvement_count == tuning.get_max_no_improvement(population_size)
-        if is_finished or callbacks.stopped or not best_inertias.any():
+        if is_finished or has_agreement or callbacks.stopped or not best_inertias.any():
             break
         min_improvements = source.context.asarray(
             np.repeat(min_gain * best_inertias, population_size), source.context.accumulator_dtype
@@ -57,6 +58,7 @@ def search_population(
         trials = run_lloyd(source, proposals, trial_criterion)
 
         inertias = np.concatenate([inertias, compute_inertias(trials)], axis=1)
+        has_agreement = _has_agreement(inertias, population_size)
         ranking = _rank_solutions(inertias, eps)[:, :population_size]
         selected = np.take_along_axis(np.hstack([indices, indices + indices.size]), ranking, axis=1)
         population = LloydResult.concatenate_items([population, trials]).select_items(selected.ravel())
@@ -66,17 +68,18 @@ def search_population(
         callbacks.report_step("search", round_number, population.centers[:1, ...])
 
     if should_refine_hartigan(source, seeds.shape[1]) and not callbacks.stopped:
-        # Alternate with Lloyd's iteration until no move of a single row lowers the objective.
-        move_rows = make_hartigan_sweep(source)
-        for _ in range(tuning.MAX_HARTIGAN_ROUNDS):
-            converged = run_lloyd(source, population.centers, ConvergenceCriterion(criterion.max_iter))
-            population = converged._replace(n_iter=population.n_iter)
-            centers = move_rows(population.assignment)
-            if centers is None:
-                break
-            population = population._replace(centers=centers, labels=None)
-        inertias = compute_inertias(population)
+        centers = move_single_rows(source, population.assignment)
+        if centers is not None:
+            refined = run_lloyd(source, centers, ConvergenceCriterion(criterion.max_iter))
+            population = refined._replace(n_iter=population.n_iter)
+            inertias = compute_inertias(population)
     return population.select_items(indices[:, 0] + _rank_solutions(inertias, eps)[:, 0])
+
+
+def _has_agreement(inertias: np.ndarray, population_size: int) -> bool:
+    """Whether, for every problem, enough solutions are variants of the best one."""
+    is_best = inertias <= inertias.min(axis=1, keepdims=True) * (1 + tuning.MIN_ROUND_GAIN)
+    return is_best.sum(axis=1).min() >= tuning.get_min_agreement(population_size)
 
 
 def _rank_solutions(inertias: np.ndarray, eps: float) -> np.ndarray:

@@ -159,6 +159,11 @@ def get_max_no_improvement(population_size: int) -> int:
     return 2 if population_size >= 8 else MAX_NO_IMPROVEMENT
 
 
+def get_min_agreement(population_size: int) -> int:
+    """The search ends when this many solutions reach the best inertia, since a better one is then unlikely."""
+    return max(population_size // 4, 3)
+
+
 def get_move_noise(no_improvement_count: int) -> float:
     """The log-normal σ on estimated costs and gains. It grows, so that a failed move is not repeated."""
     return 0.1 + 0.15 * no_improvement_count
@@ -168,4 +173,4 @@ def get_move_noise(no_improvement_count: int) -> float:
 
 MAX_HARTIGAN_ROWS = 2000
 MAX_HARTIGAN_WORK = 2**24  # n × k × d
-MAX_HARTIGAN_ROUNDS = 200  # ends a cycle that rounding could cause
+MAX_HARTIGAN_SWEEPS = 200  # ends a cycle that rounding could cause
