@@ -84,9 +84,10 @@ def run_minibatch(
     minibatch_size = tuning.get_minibatch_size(n, k)
     if source.sample_limit < source.shape[1]:
         minibatch_size = min(minibatch_size, source.sample_limit // 2)
-    step_count = (
-        tuning.get_minibatch_count(n, k, d, minibatch_size) if rule.is_exact else tuning.LIMITED_MINIBATCHES
-    )
+    step_count = tuning.LIMITED_MINIBATCHES
+    if rule.is_exact:
+        step_count = tuning.get_minibatch_count(n, k, d, minibatch_size)
+        minibatch_size = min(minibatch_size, tuning.get_max_exact_minibatch_size(n, k, d))
     schedule = _make_schedule(source, step_count, minibatch_size, rng, rule)
     state = _initialize_state(source, centers, schedule)
     is_routable = rule.is_exact and source.supports_routing and tuning.may_route(k, d)

@@ -67,6 +67,11 @@ def get_minibatch_count(n: int, k: int, d: int, minibatch_size: int) -> int:
     return min(max(5 * n // minibatch_size, min_count), MAX_MINIBATCHES)
 
 
+def get_max_exact_minibatch_size(n: int, k: int, d: int) -> int:
+    """Wide rows amortize a step's fixed cost with fewer rows. As many steps then end within 0.05%."""
+    return max(16 * k, 2**20 // d, n // 64)
+
+
 def get_decays(step_count: int, steps_per_epoch: int) -> np.ndarray:
     """The fraction of the earlier statistics that each step keeps. As it rises, the noise falls.
 
