@@ -48,6 +48,11 @@ class ArrayContext:
     def is_cupy(self) -> bool:
         return compat.is_cupy_namespace(self.xp)
 
+    @cached_property
+    def is_jax(self) -> bool:
+        """JAX compiles each operation for each shape, so shapes must not depend on the data."""
+        return compat.is_jax_namespace(self.xp)
+
     @property
     def eps(self) -> float:
         return 2.0**-23 if self.accumulator_dtype == self.xp.float32 else 2.0**-52

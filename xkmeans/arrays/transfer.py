@@ -28,7 +28,7 @@ def to_host(array: Array) -> np.ndarray:
 
 def may_be_true(context: ArrayContext, mask: Array) -> bool:
     """False if no element is true and that is known without synchronizing. Guards work that `mask` skips."""
-    return not context.on_cpu or bool(context.xp.any(mask))
+    return not context.on_cpu or context.is_jax or bool(context.xp.any(mask))
 
 
 def is_foreign_gpu_array(array: Array) -> bool:

@@ -165,7 +165,7 @@ def get_max_no_improvement(population_size: int) -> int:
 
 
 def get_min_agreement(population_size: int) -> int:
-    """The search ends when this many solutions reach the best inertia, since a better one is then unlikely."""
+    """The search ends when this many solutions reach the best inertia: a better one is then unlikely."""
     return max(population_size // 4, 3)
 
 

@@ -162,7 +162,7 @@ class PortableBlock(Block):
         xp = self.xp
         batch_size, k, d = prepared_centers.shape
         points = self._slice_points(rows)
-        if self.metric.squared and self.context.accumulator_dtype != xp.float32:
+        if self.metric.squared and self.context.accumulator_dtype != xp.float32 and not self.context.is_jax:
             costs = self._compute_expanded_costs(points - self._origin, prepared_centers - self._origin)
         else:
             chunks = [

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-import array_api_compat as compat
 import numpy as np
 
 from ...arrays import Array, assign_masked, generate_slices, take_rows, to_host
@@ -38,7 +37,7 @@ class RoutedAssigner:
         _, n, d = block.shape
         if self.probe_count >= np.count_nonzero(np.diff(self.member_offsets)):
             return block.find_nearest(self.prepared_centers, is_iterating=False)
-        if compat.is_jax_namespace(self.xp):  # it would compile every product for its own shape
+        if self.context.is_jax:  # it would compile every product for its own shape
             labels = block.find_nearest(self.prepared_centers, is_iterating=False)[0, :]
             probes = self._find_probes(slice(0, n))
             return self._reassign_missed_rows(block.context.arange(n), probes, labels)[None, :]

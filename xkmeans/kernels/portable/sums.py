@@ -25,7 +25,7 @@ class OneHotSums:
     ) -> ClusterStatistics:
         xp = self.xp
         batch_size, k = statistics.weights.shape
-        if batch_size > 1 or (previous is None and k <= _CLUSTERS_PER_PRODUCT):
+        if batch_size > 1 or self.context.is_jax or (previous is None and k <= _CLUSTERS_PER_PRODUCT):
             return ClusterStatistics(self._multiply_one_hot(None, labels, slice(0, k)))
         if previous is None:
             return ClusterStatistics(
