@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from ..api.model_input import describe_input, get_preparation
 from ..api.result import Clustering
 from ..arrays import to_host
+from ..runtime.options import Resources
 from . import scores
 from .inputs import (
     compute_assignment,
@@ -138,10 +139,13 @@ class SweepState:
     def _measure_sample_separation(self, labels: np.ndarray, is_tested: np.ndarray) -> Separation:
         rows = prepare_host_points(select_rows(self._sample_rows, np.flatnonzero(is_tested)), self._metric)
         weights = None if self._sample.weights is None else self._sample.weights[is_tested]
-        # The reference fits must not trigger a compilation that the sweep itself did not need.
-        is_portable = self[self.max_k].model.kernels == "portable"
-        options = self._sample_fit_options | ({"kernels": "portable"} if is_portable else {})
+        options = self._sample_fit_options | self._get_sample_resources()
         return measure_separation(rows, labels[is_tested], weights, options)
+
+    def _get_sample_resources(self) -> dict[str, Any]:
+        """Scores must not load or compile kernels that the fits did not need."""
+        resources = {name: self._fit_options[name] for name in _RESOURCE_OPTIONS}
+        return resources | ({"kernels": "portable"} if self[self.max_k].model.kernels == "portable" else {})
 
     def build_model(self, k: int) -> Clustering:
         """Return the fit at `k` with its labels and the input's preprocessor."""
@@ -161,7 +165,8 @@ class SweepState:
         return fit_without_warning(self._matrix, k, self._weights, options)
 
     def _compute_mean_silhouettes(self, labelings: list[np.ndarray]) -> list[float]:
-        silhouettes = compute_silhouettes(self._sample_rows, labelings, self[1].model, self._sample.weights)
+        model = replace(self[1].model, resources=Resources(**self._get_sample_resources()))
+        silhouettes = compute_silhouettes(self._sample_rows, labelings, model, self._sample.weights)
         return np.average(silhouettes, axis=1, weights=self._sample.weights).tolist() if labelings else []
 
     def _add_entry(self, model: Clustering) -> int:

@@ -76,6 +76,8 @@ def get_array_context(array: Array) -> ArrayContext:
             import_module(".cupy_namespace", __package__).xp, array.device, np.float64, np.int64
         )
     xp = compat.array_namespace(array)
+    if compat.is_jax_namespace(xp):
+        xp = import_module(".jax_namespace", __package__).xp
     device = compat.device(array)
     info = xp.__array_namespace_info__()
     accumulator_dtype = info.dtypes(device=device).get("float64", xp.float32)

@@ -5,7 +5,7 @@ from weakref import proxy
 
 import numpy as np
 
-from ...arrays import Array, DType, assign_masked, generate_slices, take_rows
+from ...arrays import HOST, Array, DType, Namespace, assign_masked, generate_slices, take_rows, to_host
 from ...utils.caching import cached_property
 from ..block import Block, TopCenters
 from ..center_groups import CenterGroups
@@ -63,6 +63,9 @@ class PortableBlock(Block):
 
     def _resolve_ambiguous_labels(self, prepared_centers: Array, labels: Array) -> Array:
         """`labels`, with each `AMBIGUOUS` replaced by the nearest center in full precision."""
+        if self.context.is_jax and self.context.eps == HOST.eps:  # the number of such rows varies
+            labels = self._host_block._resolve_ambiguous_labels(to_host(prepared_centers), np.array(labels))
+            return self.context.asarray(labels)
         is_ambiguous = labels == AMBIGUOUS
         if self.zero_norm_mask is not None:
             is_ambiguous = is_ambiguous & ~self.zero_norm_mask
@@ -124,6 +127,10 @@ class PortableBlock(Block):
         return {}
 
     @cached_property
+    def _host_block(self) -> "PortableBlock":
+        return PortableBlock(to_host(self.data), None, self.config, self.first_row, self.norm_range)
+
+    @cached_property
     def _origin(self) -> Array:
         return estimate_origin(self)
 
@@ -162,7 +169,7 @@ class PortableBlock(Block):
         xp = self.xp
         batch_size, k, d = prepared_centers.shape
         points = self._slice_points(rows)
-        if self.metric.squared and self.context.accumulator_dtype != xp.float32 and not self.context.is_jax:
+        if self.metric.squared and self.context.accumulator_dtype != xp.float32:
             costs = self._compute_expanded_costs(points - self._origin, prepared_centers - self._origin)
         else:
             chunks = [
@@ -180,6 +187,14 @@ class PortableBlock(Block):
         is_cancelled = costs < norms * CANCELLATION_RATIO
         if not xp.any(is_cancelled):
             return costs
+        arrays = (points, centers, costs, is_cancelled)
+        if self.context.is_jax:  # the number of these costs varies, so the host computes them
+            return self.context.asarray(self._recompute_costs(HOST.xp, *map(np.array, arrays)))
+        return self._recompute_costs(xp, *arrays)
+
+    def _recompute_costs(
+        self, xp: Namespace, points: Array, centers: Array, costs: Array, is_cancelled: Array
+    ) -> Array:
         data_batch_size, row_count, d = points.shape
         batch_indices, rows, columns = xp.nonzero(is_cancelled)
         if data_batch_size > 1:
@@ -188,8 +203,8 @@ class PortableBlock(Block):
         points = xp.reshape(points, (-1, d))
         centers = xp.reshape(centers, (-1, d))
         direct_costs = [
-            self._compute_pair_costs(
-                xp.take(points, rows[chunk], axis=0), xp.take(centers, columns[chunk], axis=0)
+            self.metric.compute_costs(
+                xp, xp.take(points, rows[chunk], axis=0) - xp.take(centers, columns[chunk], axis=0)
             )
             for chunk in generate_slices(rows.shape[0], self.values_per_step // d)
         ]
