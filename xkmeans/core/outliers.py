@@ -83,7 +83,9 @@ def relocate_centers_to_outliers(
     seeds = xp.concat(
         [centers, init_kmeans_plusplus(summary, k, rng, get_default_trial_count(k), population_size)]
     )
-    found = search_population(summary, seeds, population_size + 1, ConvergenceCriterion(k), rng, NO_CALLBACK)
+    found = search_population(
+        summary, seeds, population_size + 1, ConvergenceCriterion(k), rng, NO_CALLBACK, has_common_start=False
+    )
     return rule.assign_rows(source, found.centers)
 
 

@@ -29,6 +29,7 @@ def search_population(
     criterion: ConvergenceCriterion,
     rng: np.random.Generator,
     callbacks: CallbackDispatcher,
+    has_common_start: bool,
 ) -> LloydResult:
     """The best solution of each problem that the `seeds` (b × `population_size`, k, d) lead to."""
 
@@ -45,7 +46,8 @@ def search_population(
     min_gain = tuning.MIN_TRIAL_GAIN / source.metric.objective_scale
     trial_criterion = replace(criterion, is_gain_small=lambda gains: gains < min_improvements)
     no_improvement_count = 0
-    has_agreement = _has_agreement(inertias, population_size)
+    # Solutions from a common start agree whether or not they are good.
+    has_agreement = not has_common_start and _has_agreement(inertias, population_size)
     for round_number in range(1, tuning.MAX_POPULATION_ROUNDS + 1):
         best_inertias = inertias.min(axis=1)
         is_finished = no_improvement_count == tuning.get_max_no_improvement(population_size)

@@ -88,7 +88,9 @@ def run_search(source: DataSource, run: Run) -> LloydResult:
         population_size = _get_population_size(sample, config.k)
         seeds = _choose_seeds(sample, run, population_size)
         run.callbacks.report_step("seeding", 0, seeds)
-        found = search_population(sample, seeds, population_size, run.criterion, run.rng, run.callbacks)
+        found = search_population(
+            sample, seeds, population_size, run.criterion, run.rng, run.callbacks, config.start is not None
+        )
         del sample
         if source.shape[1] <= sample_size:
             return _finish_search(source, found, run, ConvergenceCriterion(config.max_iter))
@@ -116,7 +118,9 @@ def run_batch_search(source: DataSource, run: Run) -> LloydResult:
         chunk_run = Run(replace(config, start=start, compute_labels=False), NO_CALLBACK, run.rng)
         if is_small:
             seeds = _choose_seeds(chunk, chunk_run, chunk.shape[0])
-            result = search_population(chunk, seeds, population_size, run.criterion, run.rng, NO_CALLBACK)
+            result = search_population(
+                chunk, seeds, population_size, run.criterion, run.rng, NO_CALLBACK, start is not None
+            )
         else:
             result = run_search(chunk, chunk_run)
         results.append(result._replace(labels=None))

@@ -37,7 +37,7 @@ class RoutedAssigner:
         _, n, d = block.shape
         if self.probe_count >= np.count_nonzero(np.diff(self.member_offsets)):
             return block.find_nearest(self.prepared_centers, is_iterating=False)
-        if self.context.is_jax:  # it would compile every product for its own shape
+        if block.context.is_jax:  # it would compile every product for its own shape
             labels = block.find_nearest(self.prepared_centers, is_iterating=False)[0, :]
             probes = self._find_probes(slice(0, n))
             return self._reassign_missed_rows(block.context.arange(n), probes, labels)[None, :]
