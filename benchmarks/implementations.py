@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 ITERATIONS = 20
+WARM_ITERATIONS = 2
 _SETUP_ROWS = 5000  # for the temporary fit that initializes an estimator's attributes
 _SAMPLE_ROWS_PER_CENTER = 16
 
@@ -122,6 +123,46 @@ def prepare_bkmeans_default(X, k):
     from bkmeans import BKMeans
 
     return lambda seed: BKMeans(n_clusters=k, random_state=seed).fit(X).cluster_centers_
+
+
+def prepare_xkmeans_warm_start(X, k):
+    import torch
+
+    from xkmeans import kmeans
+
+    rows = torch.from_numpy(X)
+    initial_centers = torch.from_numpy(select_initial_centers(X, k))
+    return lambda seed: kmeans(rows, k, init=initial_centers, max_iter=WARM_ITERATIONS).centers.numpy()
+
+
+def prepare_torch_warm_start(X, k):
+    import torch
+
+    rows = torch.from_numpy(X)
+    initial_centers = torch.from_numpy(select_initial_centers(X, k))
+
+    def fit_centers(seed):
+        centers = initial_centers
+        labels = torch.cdist(rows, centers).argmin(dim=1)
+        for _ in range(WARM_ITERATIONS):
+            sums = torch.zeros_like(centers).index_add_(0, labels, rows)
+            centers = sums / torch.bincount(labels, minlength=k).clamp(min=1)[:, None]
+            labels = torch.cdist(rows, centers).argmin(dim=1)
+        return centers.numpy()
+
+    return fit_centers
+
+
+def prepare_xkmeans_partial_fit(X, k):
+    from xkmeans import KMeans
+
+    return _discard_result(KMeans(k, random_state=0).partial_fit, X)
+
+
+def prepare_sklearn_partial_fit(X, k):
+    from sklearn.cluster import MiniBatchKMeans
+
+    return _discard_result(MiniBatchKMeans(k, random_state=0).partial_fit, X)
 
 
 def prepare_xkmeans_seeding(X, k):

@@ -183,6 +183,30 @@ def generate_tiny_cases():
             yield Case(name, k, TEN_STARTS, max_repeats=10, best_known_objective=objective)
 
 
+def generate_small_cases():
+    for n, d, k in [(30, 3, 4), (200, 6, 5), (800, 10, 8), (2500, 16, 6), (10_000, 24, 12)]:
+        yield Case(MixtureSpec(n, d, 2 * k, 3 / d**0.25, "float64"), k, TEN_STARTS, max_repeats=15)
+
+
+def generate_update_cases():
+    """Calls that continue from earlier centers on few rows, where the fixed cost of a call dominates."""
+    workload = MixtureSpec(256, 64, 16, 1, "float32")
+    warm_starts = {"xkmeans": impl.prepare_xkmeans_warm_start, "PyTorch loop": impl.prepare_torch_warm_start}
+    yield Case(workload, 16, warm_starts, max_repeats=200, note="2 iterations on a tensor")
+    partial_fits = {
+        "xkmeans": impl.prepare_xkmeans_partial_fit,
+        "MiniBatchKMeans": impl.prepare_sklearn_partial_fit,
+    }
+    yield Case(workload, 16, partial_fits, max_repeats=200, note="partial_fit after the first")
+
+
+def generate_embedding_cases():
+    implementations = {"xkmeans": impl.prepare_xkmeans_default, "e-means": impl.prepare_emeans_default}
+    for name in ("minilm", "mpnet"):
+        for k in (256, 1024, 4096):
+            yield Case(name, k, implementations)
+
+
 def generate_batch_cases():
     implementations = {"xkmeans": impl.prepare_xkmeans_default, "a loop of fits": impl.prepare_xkmeans_loop}
     for name, k in [("codebooks", 64), ("small-problems", 8), ("large-problems", 64)]:
@@ -220,6 +244,9 @@ SUITES = {
     "large-k": generate_large_k_cases,
     "point-sets": generate_point_set_cases,
     "tiny": generate_tiny_cases,
+    "small": generate_small_cases,
+    "updates": generate_update_cases,
+    "embeddings": generate_embedding_cases,
     "batches": generate_batch_cases,
     "tags": generate_tag_cases,
     "untuned": generate_untuned_cases,
