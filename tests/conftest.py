@@ -31,21 +31,28 @@ _INTERPRETED_TESTS = (
 _TESTS_WITH_MANY_ROWS = ("test_long_float32_sums", "test_mini_batches_give_the_same_clusters")
 
 
-def is_slow(backend_case, node_id):
+def is_exhaustive(backend_case, node_id):
     """JAX compiles each operation for each shape, and Triton's interpreter takes a millisecond per row."""
     if backend_case.interpreted:
         return not node_id.startswith(_INTERPRETED_TESTS)
+    return backend_case.name == "jax"
+
+
+def is_slow(backend_case, node_id):
     if backend_case.name == "strict32":  # its float32 sums are pairwise, in small products
         return any(name in node_id for name in _TESTS_WITH_MANY_ROWS)
-    return backend_case.name == "jax"
+    return backend_case.interpreted or backend_case.name == "jax"
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         values = item.callspec.params.values() if hasattr(item, "callspec") else ()
-        if any(isinstance(value, BackendCase) and is_slow(value, item.nodeid) for value in values):
-            item.add_marker("slow")
+        for case in (value for value in values if isinstance(value, BackendCase)):
+            if is_slow(case, item.nodeid):
+                item.add_marker("slow")
+            if is_exhaustive(case, item.nodeid):
+                item.add_marker("exhaustive")
 
 
 @pytest.fixture(params=BACKEND_CASES, ids=lambda backend_case: backend_case.name)

@@ -48,6 +48,7 @@ def test_every_user_page_has_an_example():
 
 @pytest.mark.filterwarnings("ignore::xkmeans.errors.FallbackWarning")
 @pytest.mark.parametrize("page", [page for page in PAGES if has_examples(page)], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     monkeypatch.chdir(tmp_path)

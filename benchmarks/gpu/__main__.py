@@ -79,16 +79,8 @@ def run_untimed_work(arguments, cases_by_implementation):
     commands = {}
     if arguments.tests:
         workers = str(max(os.cpu_count() // 2, 1))
-        commands["tests"] = [
-            sys.executable,
-            "-m",
-            "pytest",
-            "-q",
-            "--tb=short",
-            "-n",
-            workers,
-            *arguments.tests,
-        ]
+        options = ["-q", "--tb=short", "-m", "not exhaustive", "-n", workers]
+        commands["tests"] = [sys.executable, "-m", "pytest", *options, *arguments.tests]
     if arguments.sanitize:
         commands["sanitizer"] = [
             "compute-sanitizer",

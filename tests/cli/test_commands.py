@@ -145,6 +145,7 @@ def test_usage_error_prints_one_line_and_exits_with_2(xkmeans, arguments, messag
     assert Path("labels.csv").read_bytes() == MELONS.read_bytes()
 
 
+@pytest.mark.slow
 def test_compare_runs_every_usable_kernel_set(xkmeans):
     statuses = xkmeans("backends", "--json")
     compared = xkmeans("compare", WATERMELON, "-k", 3, "--repeat", 1, "--algorithm", "lloyd", "--json")

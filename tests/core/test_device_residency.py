@@ -30,7 +30,7 @@ def assert_few_reads(log, result, max_reads):
 
 @pytest.mark.parametrize("k", KS)
 def test_lloyd_iterations_read_a_few_times(monkeypatch, k):
-    X = make_rows(20_000, 4)
+    X = make_rows(40_000, 4)  # enough rows for each cluster that 20 iterations do not converge
     log = start_read_log(monkeypatch)
     result = kmeans(move_to_device(X), k, init=X[:k], max_iter=20, tol=0)
     assert_few_reads(log, result, MAX_LLOYD_READS)

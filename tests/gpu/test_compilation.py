@@ -16,6 +16,8 @@ from xkmeans.kernels.reductions import FARTHEST_PER_CLUSTER
 from ..reference import make_blobs
 from .blocks import BlockComparison
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 SCAN_KERNELS = {"assign_labels_kernel", "find_candidates_kernel"}
 TENSOR_CORE_OPCODES = {80: "HMMA", 90: "HGMMA"}

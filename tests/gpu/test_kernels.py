@@ -11,6 +11,8 @@ from xkmeans.metrics import Euclidean
 from ..reference import make_blobs
 from .blocks import BlockComparison
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def compare(cuda, context):

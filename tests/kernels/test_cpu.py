@@ -233,6 +233,7 @@ print(describe_target())
 
 @pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="not an x86 CPU")
 @pytest.mark.parametrize(("features", "name"), [("+avx2,+fma", "AVX2"), ("+sse2", "128-bit")])
+@pytest.mark.slow
 def test_narrower_vectors_match_portable_and_compile_once(features, name, tmp_path):
     if not {feature[1:] for feature in features.split(",")} <= target.FEATURES:
         pytest.skip(f"no {name}")
@@ -257,6 +258,7 @@ print(predict_small_batch(np.zeros((1, 1)), np.array([[1.0], [2.0]]), METRICS["m
 """
 
 
+@pytest.mark.slow
 def test_a_change_to_a_callee_in_another_file_invalidates_the_cache(tmp_path):
     package = tmp_path / "xkmeans"
     shutil.copytree(Path(xkmeans.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))

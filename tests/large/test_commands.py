@@ -162,6 +162,7 @@ def test_full_disk_keeps_the_previous_run_and_the_checkpoint(xkmeans, X, monkeyp
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends POSIX signals")
+@pytest.mark.slow
 def test_resuming_after_ctrl_c_and_a_kill(xkmeans, X):
     command = ["fit", write_npy(X, Path("emb")), "-k", "40", "--algorithm", "lloyd", "--tol", "0"]
     command += [

@@ -90,6 +90,7 @@ def test_chunks_of_unknown_size_with_weights(client, X):
     np.testing.assert_array_equal(rows[:, 0][actual.labels == 0].compute(), X[mask][expected.labels == 0, 0])
 
 
+@pytest.mark.slow
 def test_the_scheduler_option_runs_commands_on_the_workers(cluster, xkmeans, X):
     pattern = write_parquet(X, Path("emb"))
     scheduler_option = ("--scheduler", cluster.scheduler_address)
