@@ -72,8 +72,10 @@ def prepare_superkmeans_lloyd(X, k):
 
 
 def prepare_xkmeans_default(X, k, **options):
-    from xkmeans import KMeans
+    from xkmeans import KMeans, kmeans
 
+    if X.ndim == 3:
+        return lambda seed: kmeans(X, k, random_state=seed, backend="numpy", **options).centers
     return lambda seed: KMeans(k, random_state=seed, backend="numpy", **options).fit(X).cluster_centers_
 
 
