@@ -152,9 +152,10 @@ def _make_schedule(
         jitter_shift=steps / steps_per_epoch + rng.random(step_count)[epochs],
         pivot_jitter=rng.random(step_count),
     )
+    estimates_axes = makes_moves if step_count >= tuning.MIN_SPARSE_AXIS_STEPS else is_searching
     return _Schedule(
         rule,
-        list(map(_StepKind, is_searching.tolist(), makes_moves.tolist())),
+        list(map(_StepKind, estimates_axes.tolist(), makes_moves.tolist())),
         context.asarray(np.column_stack(parameters), context.accumulator_dtype),
         merge_split.draw_random_axes(context, step_count, source.shape[2], rng),
         context.asarray(rng.random(minibatch_size), context.accumulator_dtype),

@@ -32,8 +32,8 @@ def relocate_centers_to_outliers(
 ) -> Assignment:
     """Move the centers that cost least to remove to the costliest rows, where those save more than that.
 
-    Each round takes a pass. The rounds end after moves that promise little, or when several have not lowered
-    the inertia. The default fit passes `rng`: each pass then serves as a Lloyd iteration too, and a search
+    Each round takes a pass. The rounds end after moves that promise little, or when several have gained
+    little. The default fit passes `rng`: each pass then serves as a Lloyd iteration too, and a search
     follows if the costliest rows turn out to dominate the inertia.
     """
     context = source.context
@@ -57,7 +57,7 @@ def relocate_centers_to_outliers(
         net_gain = xp.sum(xp.where(moves.is_merged, take_rows(context, gains, targets) - merges.costs, 0.0))
         inertia, net_gain = to_host(xp.stack([inertia[0], net_gain * source.metric.objective_scale]))
         # The inertia can rise for a round, until the neighbors of the removed centers are updated.
-        no_improvement_count += inertia >= min(inertias, default=math.inf)
+        no_improvement_count += inertia >= (1 - tuning.MIN_OUTLIER_GAIN) * min(inertias, default=math.inf)
         inertias.append(inertia)
         if net_gain <= 0 or no_improvement_count > tuning.MAX_NO_IMPROVEMENT:
             break

@@ -43,6 +43,7 @@ def get_rough_seed_counts(k: int) -> list[int]:
 LIMITED_MINIBATCHES = 24  # under size limits, where the prices make each step slow
 MAX_MINIBATCHES = 128  # at least two epochs, since a mini-batch grows with n
 SCATTER_DECAY = 0.6  # per step; a larger value reduces the noise of a principal axis, but makes it lag
+MIN_SPARSE_AXIS_STEPS = 96  # with this many steps, only those that make moves estimate the principal axes
 LAST_MOVE_FRACTION = 0.9  # the fraction of the steps that may make moves; the others let the centers converge
 SPLIT_GAIN_FACTOR = 1.5  # the neighbors of a new center adapt too, which the estimate omits
 
@@ -63,7 +64,7 @@ def get_minibatch_size(n: int, k: int) -> int:
 
 def get_minibatch_count(n: int, k: int, d: int, minibatch_size: int) -> int:
     """The steps of five epochs. Correcting random seeds takes at least 24, and cheap steps get 40."""
-    min_count = 24 if k * d > 2**16 else 40
+    min_count = 24 if k * d > 2**17 else 40
     return min(max(5 * n // minibatch_size, min_count), MAX_MINIBATCHES)
 
 
@@ -89,7 +90,7 @@ MAX_ALL_PAIRS_K = 512  # above this k, comparing all centers would add a tenth t
 MERGE_WINDOW_SIZE = 64
 MAX_NO_IMPROVEMENT = 3  # the rounds of moves without a gain that end a search
 MIN_OUTLIER_INERTIA_RATIO = 1.1  # outliers dominate if moves to them divide the inertia by this
-MIN_OUTLIER_GAIN = 0.003  # of the inertia; a round whose moves promise less is the last
+MIN_OUTLIER_GAIN = 0.005  # of the inertia; at large k, errors in the merge costs promise nearly this much
 
 
 def get_outlier_count(d: int) -> int:
