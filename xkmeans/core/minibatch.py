@@ -81,7 +81,8 @@ def run_minibatch(
     _, k, d = centers.shape
     sample_count = tuning.get_streamed_sample_count(source.shape[1], source.sample_limit, k)
     n = min(source.shape[1], sample_count * source.sample_limit)
-    minibatch_size = tuning.get_minibatch_size(n, k)
+    # Prices follow the sizes of the clusters, which take twice as many rows to estimate as their means.
+    minibatch_size = tuning.get_minibatch_size(n, k if rule.is_exact else 2 * k)
     if source.sample_limit < source.shape[1]:
         minibatch_size = min(minibatch_size, source.sample_limit // 2)
     step_count = tuning.LIMITED_MINIBATCHES
