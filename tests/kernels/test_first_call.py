@@ -157,9 +157,10 @@ def test_a_fit_runs_where_no_process_can_start(empty_cache, monkeypatch):
 
 
 @pytest.mark.parametrize("has_kernels", [False, True])
-def test_a_read_only_cache_is_used_if_it_has_kernels(monkeypatch, tmp_path, has_kernels):
+def test_a_read_only_cache_is_used_only_if_it_is_complete(monkeypatch, tmp_path, has_kernels):
     directory = tmp_path / kernel_cache.find_cache_directory().name
     directory.mkdir()
+    (directory / "kernel.pickle").touch()  # one fit by the administrator leaves only some of the kernels
     if has_kernels:
         (directory / "float32.compiled").touch()
     monkeypatch.setattr(kernel_cache.config, "CACHE_DIR", str(tmp_path))

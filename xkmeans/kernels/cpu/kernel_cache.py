@@ -42,14 +42,14 @@ def _compute_build_digest() -> str:
 
 @cache
 def find_cache_directory() -> Path | None:
-    """The first of Numba's three cache locations that is writable or already has this build's kernels."""
+    """The first of Numba's three cache locations that is writable, or was filled for some input type."""
     name = f"xkmeans-{_compute_build_digest()}"
     parents = [vars(config)["CACHE_DIR"], _SOURCE_DIRECTORY / "__pycache__", user_cache_dir("numba", False)]
     for parent in filter(None, parents):
         directory = Path(parent, name).absolute()
         with suppress(OSError):
             directory.mkdir(parents=True, exist_ok=True)
-            if os.access(directory, os.W_OK) or any(directory.iterdir()):
+            if os.access(directory, os.W_OK) or any(directory.glob("*.compiled")):
                 return directory
     return None
 
