@@ -69,7 +69,7 @@ def get_minibatch_count(n: int, k: int, d: int, minibatch_size: int) -> int:
 
 
 def get_max_exact_minibatch_size(n: int, k: int, d: int) -> int:
-    """Wide rows amortize a step's fixed cost with fewer rows. As many steps then end within 0.05%."""
+    """A limit for wide rows, of which fewer amortize the fixed cost of a step. The step count is kept."""
     return max(16 * k, 2**20 // d, n // 64)
 
 
