@@ -43,7 +43,7 @@ def search_population(
     if source.context.xp.all(source.context.xp.any(population.weights == 0, axis=1)):
         return population.select_items(indices[:, 0])  # every row lies on a center
 
-    min_gain = tuning.MIN_TRIAL_GAIN / source.metric.objective_scale
+    min_gain = tuning.MIN_SEARCH_GAIN / source.metric.objective_scale
     trial_criterion = replace(criterion, is_gain_small=lambda gains: gains < min_improvements)
     no_improvement_count = 0
     # Solutions from a common start agree whether or not they are good.
@@ -66,7 +66,7 @@ def search_population(
         population = LloydResult.concatenate_items([population, trials]).select_items(selected.ravel())
         inertias = np.take_along_axis(inertias, ranking, axis=1)
         gains = (best_inertias - inertias[:, 0]) / np.where(best_inertias > 0, best_inertias, 1)
-        no_improvement_count = 0 if gains.mean() > tuning.MIN_ROUND_GAIN else no_improvement_count + 1
+        no_improvement_count = 0 if gains.mean() > tuning.MIN_SEARCH_GAIN else no_improvement_count + 1
         callbacks.report_step("search", round_number, population.centers[:1, ...])
 
     if should_refine_hartigan(source, seeds.shape[1]) and not callbacks.stopped:
@@ -80,7 +80,7 @@ def search_population(
 
 def _has_agreement(inertias: np.ndarray, population_size: int) -> bool:
     """Whether, for every problem, enough solutions are variants of the best one."""
-    is_best = inertias <= inertias.min(axis=1, keepdims=True) * (1 + tuning.MIN_ROUND_GAIN)
+    is_best = inertias <= inertias.min(axis=1, keepdims=True) * (1 + tuning.MIN_SEARCH_GAIN)
     return is_best.sum(axis=1).min() >= tuning.get_min_agreement(population_size)
 
 

@@ -136,8 +136,9 @@ def may_route(k: int, d: int) -> bool:
 
 # The population search.
 
-MIN_ROUND_GAIN = 3e-4  # of the inertia; a round that gains less found a variant of the same local optimum
-MIN_TRIAL_GAIN = MIN_ROUND_GAIN / 10  # a trial's iterations stop at an update that gains less
+# A fraction of the inertia. A round that gains less found a variant of the same local optimum, and a trial's
+# iterations stop at an update that gains less.
+MIN_SEARCH_GAIN = 3e-4
 MAX_POPULATION_ROUNDS = 60  # bounds the time on data with no clusters
 MAX_MEDIAN_POPULATION = 4  # medians are computed for one solution at a time, so they share no cost
 
@@ -156,13 +157,14 @@ def get_search_chunk_size(values_per_problem: int) -> int:
 
 
 def get_population_size(n: int, k: int, d: int) -> int:
-    """The number of solutions whose joint iteration takes little more than the fixed cost of one."""
-    return max(int(min(2400 / (n * max(d / 64, 1)), 8 * k, 48)), 1)
+    """More solutions for smaller jobs, on which an iteration takes little more than its fixed cost."""
+    work = n * max(1, d / 64, k / 16)
+    return max(int(min(128 / math.sqrt(work), 8 * k)), 1)
 
 
 def get_max_no_improvement(population_size: int) -> int:
-    """The rounds without improvement that end the search. A large population tries many moves in each."""
-    return 2 if population_size >= 8 else MAX_NO_IMPROVEMENT
+    """The rounds without improvement that end the search: enough for eight trials, or at most three."""
+    return min(math.ceil(8 / population_size), MAX_NO_IMPROVEMENT)
 
 
 def get_min_agreement(population_size: int) -> int:
