@@ -5,7 +5,7 @@ from weakref import proxy
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...arrays import get_center_dtype
+from ...arrays import generate_slices, get_center_dtype
 from ..block import TopCenters
 from ..center_groups import CenterGroups
 from ..medians import get_weight_tolerance, sort_rows_by_label
@@ -24,7 +24,7 @@ from .pairwise import (
 )
 from .quantize import FLOAT_L1, FLOAT_L2, INT8, INT16
 from .routed import find_nearest_routed
-from .simd.target import HAS_INT8_DOT, HAS_INT16_DOT, LANES
+from .simd.target import HAS_INT8_DOT, HAS_INT16_DOT, HAS_NATIVE_INT8_DOT, LANES
 from .top import find_top_centers
 
 # Squares of differences between points of these norms are normal float32 values.
@@ -32,13 +32,14 @@ _MIN_FLOAT32_NORM = 1e-9
 _MAX_FLOAT32_NORM = 1e15
 # The encodings are tried on a few rows when that is a small part of the first assignment.
 _TRIAL_ROWS = 256
-_MIN_ROWS_FOR_TRIAL = 16 * _TRIAL_ROWS
+_MIN_ROWS_FOR_TRIAL = _TRIAL_ROWS * (16 if HAS_NATIVE_INT8_DOT else 128)  # otherwise int8 gains little
 _MIN_WORK_FOR_TRIAL = 2**26  # B·n·k·d
 _MAX_UNQUANTIZED_CENTERS = 32  # up to this k, one pass in float32 takes less time than quantizing the rows
 # Below these widths, the header and the conversion to float take longer than an integer encoding saves.
 _MIN_INT16_COLUMNS = 12
 _MIN_INT8_COLUMNS = 48
 _MAX_INTEGER_COLUMNS = 2**16 - 1  # more could overflow a 32-bit dot product
+_VALUES_PER_COPY = 2**17
 # The medians' column buffers hold this many values per thread or, if more, this fraction of the block in all.
 _MIN_MEDIAN_BUFFER_VALUES = 2**20
 _MEDIAN_BUFFER_FRACTION = 1 / 4
@@ -89,6 +90,20 @@ class CpuBlock(CompiledBlock):
     def compute_assigned_costs(self, prepared_centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         prepared_centers = require_writable(prepared_centers)
         return self._compute_row_costs(self.row_scales, prepared_centers, labels, self.metric.squared)
+
+    def take_raw_rows(self, indices: np.ndarray) -> np.ndarray:
+        """Copying a mini-batch on one thread would take a tenth of its step."""
+        if self.shape[0] > 1 or len(indices) > 1 or not self.data.flags.c_contiguous:
+            return super().take_raw_rows(indices)
+        rows = np.empty((*indices.shape, self.shape[2]), self.data.dtype)
+        tasks = iter(list(generate_slices(indices.shape[1], _VALUES_PER_COPY // self.shape[2])))
+
+        def copy_tasks(_: np.ndarray) -> None:
+            for task in tasks:
+                self.data.take(indices[0, task], axis=1, out=rows[:, task], mode="clip")  # "raise" buffers
+
+        self.run_worker(copy_tasks, cycles=rows.size)
+        return rows
 
     def compute_costs(self, prepared_centers: np.ndarray, rows: slice, dtype: DTypeLike) -> np.ndarray:
         return self._compute_cost_matrix(prepared_centers, rows, dtype, output_scale=1.0)
