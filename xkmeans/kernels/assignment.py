@@ -46,18 +46,19 @@ class AssignedBlock:
         self.untied_labels: Array | None = None  # the labels, if renumbering the centers cannot change them
         self._accumulators = {} if accumulators is None else accumulators
         self._labels: Array | None = None
+        self._costs: Array | None = None
         self._top_centers: dict[int, TopCenters] = {}
 
     @cached_property
     def prepared_centers(self) -> Array:
         return self.block.metric.prepare_points(self.block.context, self.centers)
 
-    def get_labels(self, is_iterating: bool = False) -> Array:
+    def get_labels(self, is_iterating: bool = False, needs_costs: bool = False) -> Array:
         """The label (B, n) of each row. `is_iterating` says that similar centers will follow."""
         if self._labels is None:
             labels = self.assignment.labels
             if labels is None:
-                labels = self._search_centers(is_iterating)
+                labels = self._search_centers(is_iterating, needs_costs)
             elif labels.shape[1] > self.block.shape[1]:
                 labels = labels[:, self.rows].copy()
             self._labels = move_array(labels, self.block.context)
@@ -67,7 +68,10 @@ class AssignedBlock:
     def costs(self) -> Array:
         """The cost (B, n) of each row at its center."""
         block = self.block
-        costs = block.compute_assigned_costs(self.prepared_centers, self.get_labels())
+        labels = self.get_labels(needs_costs=True)
+        costs = self._costs
+        if costs is None:
+            costs = block.compute_assigned_costs(self.prepared_centers, labels)
         if block.zero_norm_mask is None:
             return costs
         return block.xp.where(block.zero_norm_mask, _ORTHOGONAL_COST, costs)
@@ -87,7 +91,7 @@ class AssignedBlock:
             self._top_centers[count] = self._rank_centers(count)
         return self._top_centers[count]
 
-    def _search_centers(self, is_iterating: bool) -> Array:
+    def _search_centers(self, is_iterating: bool, needs_costs: bool) -> Array:
         block = self.block
         routing = self.assignment.routing
         batch_size, k, _ = self.centers.shape
@@ -97,7 +101,10 @@ class AssignedBlock:
             groups = move_nested(routing.groups, block.context)
             labels = block.find_nearest_routed(self.prepared_centers, groups, routing.probe_count)
         else:
-            labels = block.find_nearest(self.prepared_centers, is_iterating)
+            if needs_costs:
+                labels, self._costs = block.find_nearest_with_costs(self.prepared_centers)
+            else:
+                labels = block.find_nearest(self.prepared_centers, is_iterating)
             if not block.may_have_ties and block.zero_norm_mask is None:
                 self.untied_labels = labels
         return labels if block.zero_norm_mask is None else block.xp.where(block.zero_norm_mask, 0, labels)

@@ -154,6 +154,11 @@ class Block(ABC):
         """
         raise NotImplementedError(f"{type(self).__name__} does not support routing.")
 
+    def find_nearest_with_costs(self, prepared_centers: Array) -> tuple[Array, Array]:
+        """The labels of `find_nearest` and their costs. A kernel set may read the rows once for both."""
+        labels = self.find_nearest(prepared_centers, is_iterating=False)
+        return labels, self.compute_assigned_costs(prepared_centers, labels)
+
     def compute_potential_reduction(self, prepared_centers: Array, costs: Array) -> Array:
         """How much of the weighted `costs` (B, n) each candidate center would remove, (B, candidates)."""
         xp = self.xp

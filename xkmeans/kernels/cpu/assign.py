@@ -21,6 +21,7 @@ from .bounds import (
 )
 from .jit import compile_kernel, compile_subroutine
 from .quantize import FLOAT_L2, NORM_WORD, PackedCenters
+from .row_ops import compute_cost
 from .scores import (
     MAX_KEY,
     TilePrefetch,
@@ -187,8 +188,8 @@ def _merge_group_scores(
 @compile_subroutine
 def _label_unambiguous_rows(
     chunk: Chunk, centers: PackedCenters, active_count: int, labels: Pointer, thresholds: Pointer
-) -> int:
-    """Label the unambiguous rows, and return the number of vectors that stay active.
+) -> tuple[int, int]:
+    """Label the unambiguous rows. Returns their number in `selected_rows`, and that of the active vectors.
 
     `thresholds` receives the upper bound of each ambiguous row, and −∞ for the other rows.
     """
@@ -212,7 +213,7 @@ def _label_unambiguous_rows(
         # The bound of the assigned group now excludes the assigned center. For an ambiguous row it does
         # not, so that row is active again in the next call.
         chunk.lower[(slot >> centers.group_bits) * chunk.group_stride + row] = chunk.second_best[row]
-    return remaining_count
+    return labeled_count, remaining_count
 
 
 @compile_subroutine
@@ -286,6 +287,8 @@ def assign_labels_kernel(
     labels: np.ndarray,
     ambiguous_rows: np.ndarray,
     scored_pair_count: np.ndarray,
+    prepared_centers: np.ndarray,
+    costs: np.ndarray,
 ) -> int:
     """Label the unambiguous rows of `bounds`, which start at `first_row`, and record the others.
 
@@ -293,7 +296,8 @@ def assign_labels_kernel(
     are from `BallBounds`. If both are empty, it is uninitialized.
 
     Returns the number of records in `ambiguous_rows`; it returns early if those of another chunk might not
-    fit. `scored_pair_count[0]` is increased by the number of (row, group) pairs scored.
+    fit. `scored_pair_count[0]` is increased by the number of (row, group) pairs scored. Unless `costs`
+    is empty, the rows must be unpacked, and it receives the costs of the unambiguous ones.
     """
     batch_size, chunk_count, group_count, chunk_size = bounds.lower.shape
     data_batch_size, row_count, word_count = bounds.packed_rows.shape
@@ -354,7 +358,16 @@ def assign_labels_kernel(
                 _merge_group_scores(chunk, centers, group, mask_count, best_keys, second_keys)
                 scored_pair_count[0] += selected_count
 
-        active_count = _label_unambiguous_rows(chunk, centers, active_count, chunk_labels, thresholds)
+        labeled_count, active_count = _label_unambiguous_rows(
+            chunk, centers, active_count, chunk_labels, thresholds
+        )
+        for index in range(labeled_count if costs.size else 0):
+            row = chunk.selected_rows[index]
+            point = offset_pointer(chunk.packed_rows, row * word_count)
+            center_index = batch_index * prepared_centers.shape[1] + chunk_labels[row]
+            center = offset_pointer(prepared_centers, center_index * word_count)
+            cost = compute_cost(point, 1.0, center, 1.0, word_count, centers.encoding == FLOAT_L2)
+            costs[batch_index, first_row + start + row] = cost
         if active_count:
             records = offset_pointer(ambiguous_rows, record_count * RECORD_LENGTH)
             record_count += _record_ambiguous_rows(

@@ -19,7 +19,7 @@ from .assign import (
 )
 from .base import CompiledBlock
 from .bounds import Bounds, estimate_cycles
-from .buffers import EMPTY_LABELS, allocate_aligned
+from .buffers import EMPTY_ARRAY, EMPTY_LABELS, allocate_aligned
 from .distances import rescore_ambiguous_rows
 from .group_balls import BallBounds
 from .packing import (
@@ -78,6 +78,7 @@ class CpuAssigner:
         self.scored_pair_count = 0  # (row, group) pairs, over all calls
         self.has_ties = np.zeros(1, bool)  # in the last call
         self._rescored_count = 0  # float64 costs, in the last call
+        self._costs = EMPTY_ARRAY  # an output of the last call
         self._state: _IterationState | None = None
         self._packed_rows: _PackedRows | None = None
         self._available_bytes = block.config.cache_budget_bytes
@@ -93,7 +94,11 @@ class CpuAssigner:
         if self._available_bytes > 0:
             self._packed_rows = self._pack_rows(slice(0, n))
 
-    def find_nearest(self, prepared_centers: np.ndarray, is_iterating: bool) -> np.ndarray:
+    def find_nearest(
+        self, prepared_centers: np.ndarray, is_iterating: bool, costs: np.ndarray = EMPTY_ARRAY
+    ) -> np.ndarray:
+        """`costs` (B, n) receives those of the rows' costs that need no second read of the rows."""
+        self._costs = costs if self._is_unpacked else EMPTY_ARRAY
         batch_size = len(prepared_centers)
         n = self.block.shape[1]
         labels = np.empty((batch_size, n), np.int32)
@@ -209,7 +214,7 @@ class CpuAssigner:
             scored_pair_count = np.zeros(1, np.int64)
             near_ties = []
             while record_count := assign_labels_kernel(
-                task_counter, *assign_args, records, scored_pair_count
+                task_counter, *assign_args, records, scored_pair_count, prepared_centers, self._costs
             ):
                 candidate_counts = records[:record_count, CANDIDATE_COUNT_FIELD]
                 self._rescored_count += int(

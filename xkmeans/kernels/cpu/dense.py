@@ -52,18 +52,26 @@ class CpuBlock(CompiledBlock):
 
     def compute_squared_norms(self) -> np.ndarray:
         origin = np.zeros((self.shape[0], 1, self.shape[2]))
-        return self._compute_row_costs(EMPTY_ARRAY, origin, EMPTY_LABELS, squared=True)
+        return self._fill_costs(np.zeros(self.shape[:2]), EMPTY_ARRAY, origin, EMPTY_LABELS, squared=True)
 
     def find_nearest(self, prepared_centers: np.ndarray, is_iterating: bool) -> np.ndarray:
+        return self._label_rows(require_writable(prepared_centers), is_iterating, EMPTY_ARRAY)
+
+    def find_nearest_with_costs(self, prepared_centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         prepared_centers = require_writable(prepared_centers)
-        if (
-            self._norm_range is None
-            and (labels := self._find_nearest_unvalidated(prepared_centers)) is not None
-        ):
-            return labels
+        costs = np.zeros((len(prepared_centers), self.shape[1]))
+        labels = self._label_rows(prepared_centers, False, costs)
+        return labels, self._fill_costs(costs, self.row_scales, prepared_centers, labels, self.metric.squared)
+
+    def _label_rows(self, prepared_centers: np.ndarray, is_iterating: bool, costs: np.ndarray) -> np.ndarray:
+        if self._norm_range is None:
+            labels = self._label_unvalidated_rows(prepared_centers, costs)
+            if labels is not None:
+                return labels
+            costs[...] = 0
         if self._assigner is None:
             self._assigner = CpuAssigner(proxy(self), self._choose_encoding(prepared_centers))
-        labels = self._assigner.find_nearest(prepared_centers, is_iterating)
+        labels = self._assigner.find_nearest(prepared_centers, is_iterating, costs)
         self.may_have_ties = bool(self._assigner.has_ties[0])
         return labels
 
@@ -89,7 +97,8 @@ class CpuBlock(CompiledBlock):
 
     def compute_assigned_costs(self, prepared_centers: np.ndarray, labels: np.ndarray) -> np.ndarray:
         prepared_centers = require_writable(prepared_centers)
-        return self._compute_row_costs(self.row_scales, prepared_centers, labels, self.metric.squared)
+        costs = np.zeros((len(prepared_centers), self.shape[1]))
+        return self._fill_costs(costs, self.row_scales, prepared_centers, labels, self.metric.squared)
 
     def take_raw_rows(self, indices: np.ndarray) -> np.ndarray:
         """Copying a mini-batch on one thread would take a tenth of its step."""
@@ -146,7 +155,7 @@ class CpuBlock(CompiledBlock):
 
         self.run_worker(select_tasks, cycles=4 * n * d + 400 * medians.size)
 
-    def _find_nearest_unvalidated(self, prepared_centers: np.ndarray) -> np.ndarray | None:
+    def _label_unvalidated_rows(self, prepared_centers: np.ndarray, costs: np.ndarray) -> np.ndarray | None:
         """Labels from one read of the rows, on the assumption that their norms are like the centers'.
 
         None if a row has NaN, infinity or a far larger norm, which its upper bound reveals.
@@ -158,7 +167,7 @@ class CpuBlock(CompiledBlock):
             assumed_range = NormRange(squared_norm, squared_norm, has_zero_rows=True, is_assumed=True)
             block = CpuBlock(self.data, None, self.config, self.first_row, assumed_range)
             try:
-                return block.find_nearest(prepared_centers, is_iterating=False)
+                return block._label_rows(prepared_centers, False, costs)
             except RowOutOfRangeError:
                 return None
 
@@ -191,10 +200,14 @@ class CpuBlock(CompiledBlock):
                 return encoding
         return float_encoding
 
-    def _compute_row_costs(
-        self, row_scales: np.ndarray, prepared_centers: np.ndarray, labels: np.ndarray, squared: bool
+    def _fill_costs(
+        self,
+        costs: np.ndarray,
+        row_scales: np.ndarray,
+        prepared_centers: np.ndarray,
+        labels: np.ndarray,
+        squared: bool,
     ) -> np.ndarray:
-        costs = np.empty((len(prepared_centers), self.shape[1]))
         args = (self.kernel_data, row_scales, prepared_centers, labels, squared, costs)
         self.run_kernel(compute_assigned_costs, *args, cycles=costs.size * (self.shape[2] // 4 + 8))
         return costs

@@ -1,7 +1,6 @@
 """Costs in float64, computed from the unpacked rows."""
 
 import numpy as np
-from numpy import float64
 
 from .assign import (
     BATCH_INDEX_FIELD,
@@ -11,40 +10,15 @@ from .assign import (
     RECORD_LENGTH,
     ROW_FIELD,
 )
-from .jit import compile_inline, compile_kernel
-from .row_ops import load_or_one
-from .simd import Pointer
-from .simd.memory import load_element, load_float64, load_masked, offset_pointer, prefetch_line
+from .jit import compile_kernel
+from .row_ops import compute_cost, load_or_one
+from .simd.memory import load_element, offset_pointer, prefetch_line
 from .simd.target import LANES
 from .simd.tasks import claim_tasks
-from .simd.vectors import absolute, convert_vector, fill_vector, multiply_add, reduce_sum
 from .ties import is_near_tie, update_nearest
 
 _ROWS_PER_TASK = 1024
-_MAX_SCALAR_COLUMNS = 6  # up to here, a scalar loop is faster than masked loads and a reduction
 _PREFETCH_DISTANCE = 2  # records
-
-
-@compile_inline
-def compute_cost(
-    point: Pointer, point_scale: float, center: Pointer, center_scale: float, d: int, squared: bool
-) -> float:
-    """The squared L2 distance between the scaled points if `squared`, else their L1 distance."""
-    if d <= _MAX_SCALAR_COLUMNS:
-        cost = 0.0
-        for column in range(d):
-            difference = (
-                load_float64(point, column) * point_scale - load_float64(center, column) * center_scale
-            )
-            cost += difference * difference if squared else abs(difference)
-        return cost
-    costs = fill_vector(0, float64)
-    for column in range(0, d, LANES):
-        point_values = convert_vector(load_masked(point, column, d), float64)
-        center_values = convert_vector(load_masked(center, column, d), float64)
-        differences = point_values * point_scale - center_values * center_scale
-        costs = multiply_add(differences, differences, costs) if squared else costs + absolute(differences)
-    return reduce_sum(costs)
 
 
 @compile_kernel
@@ -57,7 +31,7 @@ def compute_assigned_costs(
     squared: bool,
     costs: np.ndarray,
 ) -> None:
-    """Fill `costs` (B, n) with each row's cost to its assigned center; with empty `labels`, to center 0."""
+    """Replace each 0 in `costs` (B, n) by the row's cost at its center; with empty `labels`, at center 0."""
     data_batch_size, n, d = data.shape
     batch_size, k, _ = prepared_centers.shape
     tasks_per_item = -(-n // _ROWS_PER_TASK)
@@ -67,6 +41,8 @@ def compute_assigned_costs(
         row_offset = batch_index % data_batch_size * n
         item_costs = offset_pointer(costs, batch_index * n)
         for row in range(start, min(start + _ROWS_PER_TASK, n)):
+            if item_costs[row] != 0:
+                continue
             label = load_element(labels, batch_index * n + row) if labels.size else 0
             center = offset_pointer(prepared_centers, (batch_index * k + label) * d)
             point = offset_pointer(data, (row_offset + row) * d)

@@ -9,10 +9,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy import int32
 
-from .distances import compute_cost
 from .jit import compile_inline, compile_kernel, compile_subroutine
 from .quantize import Normalization, pack_rows
-from .row_ops import load_or_one
+from .row_ops import compute_cost, load_or_one
 from .scores import (
     MAX_KEY,
     GroupPanels,

@@ -1,4 +1,4 @@
-"""Operations on one row, each with one name for a dense array (b, n, d) and for a `Csr`."""
+"""Operations on one row. Those that sums need have one name for a dense array (b, n, d) and for a `Csr`."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -20,9 +20,11 @@ from .simd.memory import (
     store_vector,
 )
 from .simd.target import LANES
-from .simd.vectors import convert_vector, fill_vector, multiply_add, reduce_sum
+from .simd.vectors import absolute, convert_vector, fill_vector, multiply_add, reduce_sum
 
 RowOperation = Callable[..., Any]
+
+_MAX_SCALAR_COLUMNS = 6  # up to here, a scalar loop is faster than masked loads and a reduction
 
 
 class Csr(NamedTuple):
@@ -37,6 +39,28 @@ class Csr(NamedTuple):
 def load_or_one(factors: np.ndarray, flat_row: int) -> float:
     """A row's weight or scale. An empty `factors` means 1 for every row."""
     return load_element(factors, flat_row) if factors.size else 1.0
+
+
+@compile_inline
+def compute_cost(
+    point: Pointer, point_scale: float, center: Pointer, center_scale: float, d: int, squared: bool
+) -> float:
+    """The squared L2 distance between the scaled points if `squared`, else their L1 distance."""
+    if d <= _MAX_SCALAR_COLUMNS:
+        cost = 0.0
+        for column in range(d):
+            difference = (
+                load_float64(point, column) * point_scale - load_float64(center, column) * center_scale
+            )
+            cost += difference * difference if squared else abs(difference)
+        return cost
+    costs = fill_vector(0, float64)
+    for column in range(0, d, LANES):
+        point_values = convert_vector(load_masked(point, column, d), float64)
+        center_values = convert_vector(load_masked(center, column, d), float64)
+        differences = point_values * point_scale - center_values * center_scale
+        costs = multiply_add(differences, differences, costs) if squared else costs + absolute(differences)
+    return reduce_sum(costs)
 
 
 def _overload_by_storage(dense_version: RowOperation, sparse_version: RowOperation) -> RowOperation:

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ...metrics import Metric
-from .distances import compute_cost
 from .jit import compile_inline, compile_kernel
+from .row_ops import compute_cost
 from .simd import Pointer
 from .simd.memory import load_vector, offset_pointer
 from .simd.target import LANES

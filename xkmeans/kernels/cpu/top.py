@@ -13,11 +13,10 @@ from ...arrays import generate_slices
 from ..block import TopCenters
 from .base import CompiledBlock
 from .buffers import allocate_aligned
-from .distances import compute_cost
 from .jit import compile_inline, compile_kernel, compile_subroutine
 from .packing import choose_normalization, get_slice_row_count, pack_new_centers, run_row_packing
 from .quantize import FLOAT_L1, Normalization, PackedCenters, get_word_count
-from .row_ops import load_or_one
+from .row_ops import compute_cost, load_or_one
 from .scores import compute_scores, get_relative_error
 from .simd import Pointer
 from .simd.masks import append_indices, pack_mask
