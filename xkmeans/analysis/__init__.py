@@ -2,7 +2,8 @@
 
 from .categories import Agreement, agreement, profile
 from .distinctive import distinctive_tags, find_central_rows
-from .drift import Drift, DriftBaseline, build_drift_baseline, compute_drift
+from .drift import Drift, compute_drift
+from .drift_baseline import DriftBaseline, build_drift_baseline
 from .segments import Segment, SegmentSummary, describe_segments
 from .stability import compute_stability
 from .sweep import Sweep, choose_k

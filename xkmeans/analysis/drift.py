@@ -1,92 +1,37 @@
 """Drift: how new rows differ from the rows that a model was fitted on."""
 
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..api.result import Clustering
 from ..utils.text import format_count
-from .features import ColumnValues, format_column_name, format_number, get_column_values
+from .drift_baseline import (
+    EDGE_QUANTILES,
+    CategoricalBaseline,
+    DriftBaseline,
+    NumericBaseline,
+    compute_missing_share,
+    count_rows,
+    prepare_rows,
+    summarize_levels,
+    summarize_numbers,
+)
+from .features import ColumnValues, format_column_name, format_number
 from .inputs import (
     Assignment,
     Model,
-    compute_assignment,
     get_clustering,
-    get_feature_matrix,
-    preprocess_data,
-    select_clustered_rows,
 )
-from .sampling import limit_sample_rows, sample_indices
 
 if TYPE_CHECKING:
     import pandas as pd
 
-# The tails are included so that a change in a mostly constant column is still detected.
-_EDGE_QUANTILES = (0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99)
-_RANGE_QUANTILES = (0.05, 0.95)  # the middle 90% that the notes quote
-_FAR_QUANTILE = 0.99  # of the fitted rows' distances to their centers
-_MAX_LEVELS = 30  # rarer levels are pooled with unseen ones
-_MAX_SAMPLE_ROWS = 20_000  # gives shares a standard error under 0.4 percentage points
 # A share has shifted if the change is both significant and large enough to matter.
 _FALSE_POSITIVE_RATE = 0.005  # for each of: the columns, the cluster shares, the far rows
 _MIN_EFFECT_SIZE = 0.2  # Cohen's h, conventionally "small": from 50% to 60%, or from 1% to 4%
 _MAX_DESCRIBED_COLUMNS = 5
-
-
-class NumericBaseline(TypedDict):
-    missing_share: float
-    median: float
-    range: list[float]  # the 5th and 95th percentiles
-    edges: list[float]
-    shares_below: list[float]  # of the non-missing values, strictly below each edge
-    shares_above: list[float]
-
-
-class CategoricalBaseline(TypedDict):
-    missing_share: float
-    levels: list[str]
-    shares: list[float]  # of the non-missing values, ending with that of all other levels
-
-
-class DriftBaseline(TypedDict):
-    """A summary of the fitted rows that holds only JSON values. Every share is of rows, without weights.
-
-    Attributes
-    ----------
-    row_count : int
-        The number of rows behind the cluster shares and the far distance.
-    cluster_shares : list of float
-        Each cluster's share of the rows.
-    far_distance, far_share : float
-        The 99th percentile of a row's distance to its centre, and the share of rows beyond it.
-    sample_size : int
-        The number of rows behind the column summaries.
-    numeric_columns, categorical_columns : dict
-        The quantiles or level shares of each feature, and its share of blanks.
-    descriptions : list of str
-        The description of each cluster. Only a model that was saved with its run has this key.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from xkmeans import analysis, kmeans
-    >>> X = np.random.default_rng(0).normal(size=(500, 2))
-    >>> model = kmeans(X, 3, random_state=0)
-    >>> baseline = analysis.build_drift_baseline(X, model)
-    >>> baseline["row_count"]
-    500
-    """
-
-    row_count: int
-    cluster_shares: list[float]
-    far_distance: float
-    far_share: float
-    sample_size: int
-    numeric_columns: dict[str, NumericBaseline]
-    categorical_columns: dict[str, CategoricalBaseline]
-    descriptions: NotRequired[list[str]]
 
 
 @dataclass(frozen=True)
@@ -135,70 +80,6 @@ class Drift:
         return {"detected": self.detected, **asdict(self)}
 
 
-def build_drift_baseline(
-    data: object, model: Model, *, assignment: Assignment | None = None, sizes: np.ndarray | None = None
-) -> DriftBaseline:
-    """Summarise the rows that `model` was fitted on, for `compute_drift`.
-
-    Parameters
-    ----------
-    data : array, data frame, Table or TagSet
-        The fitted rows.
-    model : Clustering or KMeans
-        The fitted model.
-    assignment : pair of arrays, default=None
-        The result of `model.nearest`, if it is already known. If it covers all rows, `data` may be a uniform
-        sample of them, or None to leave out the columns.
-    sizes : array (k,), default=None
-        If `assignment` is itself a sample, the row count of each cluster in all the data.
-
-    Returns
-    -------
-    DriftBaseline
-        A dictionary of quantiles and shares, with no whole row.
-
-    Examples
-    --------
-    >>> import numpy as np
-    >>> from xkmeans import analysis, kmeans
-    >>> X = np.random.default_rng(0).normal(size=(500, 2))
-    >>> model = kmeans(X, 3, random_state=0)
-    >>> baseline = analysis.build_drift_baseline(X, model)
-    >>> list(baseline["numeric_columns"])
-    ['1', '2']
-    """
-    model = get_clustering(model)
-    values, (labels, distances) = _prepare_rows(data, model, assignment)
-    row_counts = np.bincount(labels, minlength=model.centers.shape[0])
-    sizes = row_counts if sizes is None else sizes
-    # A fitted row attracts its own center. Its leave-one-out distance is that of a comparable new row.
-    corrections = sizes / np.maximum(sizes - 1, 1)
-    if model.metric == "cosine":  # 1 − cos is a squared distance
-        corrections **= 2
-    distances = distances * corrections[labels]
-    far_distance = float(np.quantile(distances, _FAR_QUANTILE, method="higher"))
-    baseline = DriftBaseline(
-        row_count=len(labels),
-        cluster_shares=(row_counts / len(labels)).tolist(),
-        far_distance=far_distance,
-        far_share=float(np.mean(distances > far_distance)),
-        sample_size=_count_rows(values),
-        numeric_columns={},
-        categorical_columns={},
-    )
-    for name, column in values.items():
-        if _compute_missing_share(column) == 1:
-            continue
-        if isinstance(column, np.ndarray):
-            edges = np.unique(np.nanquantile(column, _EDGE_QUANTILES, method="nearest"))
-            baseline["numeric_columns"][name] = _summarize_numbers(column, edges.tolist())
-        else:
-            counts = column.value_counts()
-            levels = [str(level) for level in counts[counts > 0].index[:_MAX_LEVELS]]
-            baseline["categorical_columns"][name] = _summarize_levels(column, levels)
-    return baseline
-
-
 def compute_drift(
     data: object, model: Model, baseline: DriftBaseline, *, assignment: Assignment | None = None
 ) -> Drift:
@@ -235,7 +116,7 @@ def compute_drift(
     k = model.centers.shape[0]
     if len(baseline["cluster_shares"]) != k:
         raise ValueError(f"baseline has {len(baseline['cluster_shares'])} clusters, but the model has {k}.")
-    values, (labels, distances) = _prepare_rows(data, model, assignment)
+    values, (labels, distances) = prepare_rows(data, model, assignment)
     if model.preparation is None and len(values) == len(baseline["numeric_columns"]):
         # An array's columns match by position.
         values = dict(zip(baseline["numeric_columns"], values.values(), strict=True))
@@ -274,51 +155,6 @@ def compute_drift(
     )
 
 
-def _prepare_rows(
-    data: object, model: Clustering, assignment: Assignment | None
-) -> tuple[ColumnValues, Assignment]:
-    """Return the feature values of a bounded sample of `data`, and the assignment of all rows."""
-    if assignment is not None:
-        assignment = select_clustered_rows(assignment)
-        if data is None:
-            return {}, assignment
-    data = preprocess_data(data, model)
-    matrix = get_feature_matrix(data)
-    row_count, feature_count = matrix.shape
-    sample_size = limit_sample_rows(_MAX_SAMPLE_ROWS, feature_count)
-    values = get_column_values(data, model, sample_indices(row_count, sample_size), features_only=True)
-    return values, assignment or compute_assignment(matrix, model)
-
-
-def _count_rows(values: ColumnValues) -> int:
-    return max(map(len, values.values()), default=0)
-
-
-def _compute_missing_share(column: "np.ndarray | pd.Series") -> float:
-    return float(np.mean(np.isnan(column) if isinstance(column, np.ndarray) else column.isna()))
-
-
-def _summarize_numbers(column: np.ndarray, edges: list[float]) -> NumericBaseline:
-    numbers = np.sort(column[~np.isnan(column)])
-    return NumericBaseline(
-        missing_share=1 - len(numbers) / len(column),
-        median=float(np.median(numbers)),
-        range=np.quantile(numbers, _RANGE_QUANTILES).tolist(),
-        edges=edges,
-        shares_below=(np.searchsorted(numbers, edges, "left") / len(numbers)).tolist(),
-        shares_above=(1 - np.searchsorted(numbers, edges, "right") / len(numbers)).tolist(),
-    )
-
-
-def _summarize_levels(column: "pd.Series", levels: list[str]) -> CategoricalBaseline:
-    counts = column.value_counts().rename(str)
-    level_counts = counts.reindex(levels, fill_value=0).to_numpy()
-    shares = np.append(level_counts, counts.sum() - level_counts.sum()) / counts.sum()
-    return CategoricalBaseline(
-        missing_share=_compute_missing_share(column), levels=levels, shares=shares.tolist()
-    )
-
-
 def _find_shifted_columns(values: ColumnValues, baseline: DriftBaseline) -> dict[str, str]:
     """Return a sentence for each column that shifted, the largest shift first."""
     summaries: dict[str, NumericBaseline | CategoricalBaseline] = {
@@ -327,13 +163,13 @@ def _find_shifted_columns(values: ColumnValues, baseline: DriftBaseline) -> dict
     }
     if absent := [name for name in summaries if name not in values]:
         raise ValueError(f"baseline has a column {absent[0]!r} that data does not have.")
-    test_count = len(summaries) * len(_EDGE_QUANTILES) * 2
-    sample_sizes = (baseline["sample_size"], _count_rows(values))
+    test_count = len(summaries) * len(EDGE_QUANTILES) * 2
+    sample_sizes = (baseline["sample_size"], count_rows(values))
     findings = []
     for name, summary in summaries.items():
         column = values[name]
         fitted_missing_share = summary["missing_share"]
-        missing_share = _compute_missing_share(column)
+        missing_share = compute_missing_share(column)
         shift = _measure_shifts([fitted_missing_share], [missing_share], sample_sizes, test_count)[0]
         change = f"blank in {missing_share:.1%} of the rows, against {fitted_missing_share:.1%} in the fit"
         if missing_share < 1:
@@ -359,7 +195,7 @@ def _find_shifted_columns(values: ColumnValues, baseline: DriftBaseline) -> dict
 def _compare_numbers(
     column: np.ndarray, fitted: NumericBaseline, value_counts: tuple[float, float], test_count: int
 ) -> tuple[float, str]:
-    current = _summarize_numbers(column, fitted["edges"])
+    current = summarize_numbers(column, fitted["edges"])
     shifts = _measure_shifts(
         fitted["shares_below"] + fitted["shares_above"],
         current["shares_below"] + current["shares_above"],
@@ -377,7 +213,7 @@ def _compare_numbers(
 def _compare_levels(
     column: "pd.Series", fitted: CategoricalBaseline, value_counts: tuple[float, float], test_count: int
 ) -> tuple[float, str]:
-    current = _summarize_levels(column, fitted["levels"])
+    current = summarize_levels(column, fitted["levels"])
     shifts = _measure_shifts(fitted["shares"], current["shares"], value_counts, test_count)
     index = int(shifts.argmax())
     level = [*fitted["levels"], "new or rare levels"][index]

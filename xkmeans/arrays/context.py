@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import dataclass
+from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
@@ -77,8 +78,17 @@ def get_array_context(array: Array) -> ArrayContext:
         )
     xp = compat.array_namespace(array)
     if compat.is_jax_namespace(xp):
-        xp = import_module(".jax_namespace", __package__).xp
-    device = compat.device(array)
+        jax_namespace = import_module(".jax_namespace", __package__).xp
+        return _inspect_device(jax_namespace, compat.device(array))  # its types depend on `jax.enable_x64`
+    if compat.is_torch_namespace(xp):
+        return _inspect_torch_device(xp, compat.device(array))
+    return _inspect_device(xp, compat.device(array))
+
+
+def _inspect_device(xp: Namespace, device: Device) -> ArrayContext:
     info = xp.__array_namespace_info__()
     accumulator_dtype = info.dtypes(device=device).get("float64", xp.float32)
     return ArrayContext(xp, device, accumulator_dtype, info.default_dtypes(device=device)["indexing"])
+
+
+_inspect_torch_device = cache(_inspect_device)  # it allocates a tensor of each type

@@ -79,16 +79,9 @@ def run_minibatch(
     the steps make no moves and are not routed.
     """
     _, k, d = centers.shape
-    sample_count = tuning.get_streamed_sample_count(source.shape[1], source.sample_limit, k)
-    n = min(source.shape[1], sample_count * source.sample_limit)
-    # Prices follow the sizes of the clusters, which take twice as many rows to estimate as their means.
-    minibatch_size = tuning.get_minibatch_size(n, k if rule.is_exact else 2 * k)
-    if source.sample_limit < source.shape[1]:
-        minibatch_size = min(minibatch_size, source.sample_limit // 2)
-    step_count = tuning.LIMITED_MINIBATCHES
-    if rule.is_exact:
-        step_count = tuning.get_minibatch_count(n, k, d, minibatch_size)
-        minibatch_size = min(minibatch_size, tuning.get_max_exact_minibatch_size(n, k, d))
+    sample_count, minibatch_size, step_count = tuning.plan_minibatches(
+        source.shape[1], d, k, source.sample_limit, has_size_limits=not rule.is_exact
+    )
     schedule = _make_schedule(source, step_count, minibatch_size, rng, rule)
     state = _initialize_state(source, centers, schedule)
     is_routable = rule.is_exact and source.supports_routing and tuning.may_route(k, d)

@@ -29,6 +29,7 @@ def search_population(
     criterion: ConvergenceCriterion,
     rng: np.random.Generator,
     callbacks: CallbackDispatcher,
+    *,
     has_common_start: bool,
 ) -> LloydResult:
     """The best solution of each problem that the `seeds` (b × `population_size`, k, d) lead to."""

@@ -38,7 +38,7 @@ _FLOW_TOL_FACTOR = 25
 # patches, labels that were 0.3% above it were 0.03% above the cheapest.
 _GAP_TOL_FACTOR = 50
 
-_MIN_MINIBATCH_ROWS_PER_CLUSTER = 8  # with fewer, the sizes are mostly noise
+_MIN_MINIBATCH_ROWS_PER_CLUSTER = 8  # in a fifth of the rows; with fewer, the sizes are mostly noise
 
 _MIN_SAMPLE_ROWS = 20_000  # above the size at which the search changes to mini-batches
 _SAMPLE_ROWS_PER_CLUSTER = 64
@@ -117,11 +117,10 @@ def run_within_limits(source: DataSource, run: Run, centers: Array, needs_prices
     assert limits is not None
     batch_size, n, _ = source.shape
     rule = PriceRule(limits, np.zeros((batch_size, config.k)))
-    if not callable(config.init):
-        minibatch_size = min(tuning.get_minibatch_size(n, config.k), source.sample_limit // 2)
-        has_minibatches = batch_size == 1 and n > 2 * tuning.MIN_SAMPLE_ROWS and not run.callbacks.stopped
-        if needs_prices and has_minibatches and minibatch_size >= _MIN_MINIBATCH_ROWS_PER_CLUSTER * config.k:
-            centers, _ = run_minibatch(source, centers, run.rng, run.callbacks, rule=rule)
+    has_large_clusters = min(n // 5, source.sample_limit // 2) >= _MIN_MINIBATCH_ROWS_PER_CLUSTER * config.k
+    is_large = batch_size == 1 and n > 2 * tuning.MIN_SAMPLE_ROWS and has_large_clusters
+    if needs_prices and is_large and not (callable(config.init) or run.callbacks.stopped):
+        centers, _ = run_minibatch(source, centers, run.rng, run.callbacks, rule=rule)
 
     iteration_count = 0
     if needs_prices and n > _MAX_SMALL_ROWS:

@@ -44,9 +44,7 @@ class FitConfig:
     checkpoint: Checkpoint | None = None
     compute_labels: bool = True
     limits: SizeLimits | None = None
-    has_callback: bool = (
-        False  # a callback expects iterations, so the exact solver for one column is not used
-    )
+    has_callback: bool = False  # it expects iterations, so the exact solver for one column is not used
 
 
 class Run:
@@ -89,7 +87,13 @@ def run_search(source: DataSource, run: Run) -> LloydResult:
         seeds = _choose_seeds(sample, run, population_size)
         run.callbacks.report_step("seeding", 0, seeds)
         found = search_population(
-            sample, seeds, population_size, run.criterion, run.rng, run.callbacks, config.start is not None
+            sample,
+            seeds,
+            population_size,
+            run.criterion,
+            run.rng,
+            run.callbacks,
+            has_common_start=config.start is not None,
         )
         del sample
         if source.shape[1] <= sample_size:
@@ -119,7 +123,13 @@ def run_batch_search(source: DataSource, run: Run) -> LloydResult:
         if is_small:
             seeds = _choose_seeds(chunk, chunk_run, chunk.shape[0])
             result = search_population(
-                chunk, seeds, population_size, run.criterion, run.rng, NO_CALLBACK, start is not None
+                chunk,
+                seeds,
+                population_size,
+                run.criterion,
+                run.rng,
+                NO_CALLBACK,
+                has_common_start=start is not None,
             )
         else:
             result = run_search(chunk, chunk_run)

@@ -5,6 +5,7 @@ Each depends on the shape (n, d, k) alone, so that every backend and kernel set 
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -40,7 +41,7 @@ def get_rough_seed_counts(k: int) -> list[int]:
 
 # Mini-batches.
 
-LIMITED_MINIBATCHES = 24  # under size limits, where the prices make each step slow
+MIN_MINIBATCHES = 24  # fewer do not correct random seeds
 MAX_MINIBATCHES = 128  # at least two epochs, since a mini-batch grows with n
 SCATTER_DECAY = 0.6  # per step; a larger value reduces the noise of a principal axis, but makes it lag
 MIN_SPARSE_AXIS_STEPS = 96  # with this many steps, only those that make moves estimate the principal axes
@@ -48,29 +49,34 @@ LAST_MOVE_FRACTION = 0.9  # the fraction of the steps that may make moves; the o
 SPLIT_GAIN_FACTOR = 1.5  # the neighbors of a new center adapt too, which the estimate omits
 
 
-def get_streamed_sample_count(n: int, sample_limit: int, k: int) -> int:
-    """The number of samples that a stream's mini-batches are drawn from. Each takes a pass to read."""
-    return 1 if n <= sample_limit else min(-(-1024 * k // sample_limit), 4)
+class MinibatchPlan(NamedTuple):
+    sample_count: int  # the samples that the mini-batches are drawn from; each takes a pass over a stream
+    minibatch_size: int
+    step_count: int
 
 
-def get_minibatch_size(n: int, k: int) -> int:
-    """Enough rows to estimate each cluster's mean and to amortize the fixed cost of a step.
+def plan_minibatches(n: int, d: int, k: int, sample_limit: int, has_size_limits: bool) -> MinibatchPlan:
+    """A mini-batch has enough rows to estimate each cluster's mean and to amortize the fixed cost of a step.
 
-    It is at most half of the rows. Without sampling noise, small clusters stay where they were seeded, and
+    It has at most half of the rows. Without sampling noise, small clusters stay where they were seeded, and
     the inertia ends 2% higher.
     """
-    return min(max(16 * k, MIN_SAMPLE_ROWS, n // 64), max(n // 5, min(4 * k, n // 2)))
-
-
-def get_minibatch_count(n: int, k: int, d: int, minibatch_size: int) -> int:
-    """The steps of five epochs. Correcting random seeds takes at least 24, and cheap steps get 40."""
-    min_count = 24 if k * d > 2**17 else 40
-    return min(max(5 * n // minibatch_size, min_count), MAX_MINIBATCHES)
-
-
-def get_max_exact_minibatch_size(n: int, k: int, d: int) -> int:
-    """A limit for wide rows, of which fewer amortize the fixed cost of a step. The step count is kept."""
-    return max(16 * k, 2**20 // d, n // 64)
+    is_streamed = sample_limit < n
+    sample_count = min(math.ceil(1024 * k / sample_limit), 4) if is_streamed else 1
+    n = min(n, sample_count * sample_limit)
+    # Prices follow the sizes of the clusters, which take twice as many rows to estimate as their means.
+    cluster_rows = 16 * k * (2 if has_size_limits else 1)
+    size = min(max(cluster_rows, MIN_SAMPLE_ROWS, n // 64), max(n // 5, min(cluster_rows // 4, n // 2)))
+    if is_streamed:
+        size = min(size, sample_limit // 2)
+    if has_size_limits:  # the prices make each step slow
+        return MinibatchPlan(sample_count, size, MIN_MINIBATCHES)
+    # Five epochs. Cheap steps get a higher minimum, since they add little to the time of the fit.
+    min_step_count = MIN_MINIBATCHES if k * d > 2**17 else 40
+    step_count = min(max(5 * n // size, min_step_count), MAX_MINIBATCHES)
+    # Fewer wide rows amortize the fixed cost.
+    size = min(size, max(cluster_rows, 2**20 // d, n // 64))
+    return MinibatchPlan(sample_count, size, step_count)
 
 
 def get_decays(step_count: int, steps_per_epoch: int) -> np.ndarray:

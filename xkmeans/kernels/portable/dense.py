@@ -5,10 +5,11 @@ from weakref import proxy
 
 import numpy as np
 
-from ...arrays import HOST, Array, DType, Namespace, assign_masked, generate_slices, take_rows, to_host
+from ...arrays import HOST, Array, DType, assign_masked, generate_slices, take_rows, to_host
 from ...utils.caching import cached_property
 from ..block import Block, TopCenters
 from ..center_groups import CenterGroups
+from ..direct_costs import compute_direct_costs
 from ..normalization import compute_scale, estimate_origin
 from ..statistics import ClusterStatistics
 from ..ties import argmin_with_tolerance, get_product_error, resolve_near_ties
@@ -168,10 +169,10 @@ class PortableBlock(Block):
     def compute_costs(self, prepared_centers: Array, rows: slice, dtype: DType) -> Array:
         xp = self.xp
         batch_size, k, d = prepared_centers.shape
-        points = self._slice_points(rows)
         if self.metric.squared and self.context.accumulator_dtype != xp.float32:
-            costs = self._compute_expanded_costs(points - self._origin, prepared_centers - self._origin)
+            costs = self._compute_expanded_costs(prepared_centers, rows)
         else:
+            points = self._slice_points(rows)
             chunks = [
                 self._compute_pair_costs(points[:, chunk, None, :], prepared_centers[:, None, :, :])
                 for chunk in generate_slices(points.shape[1], self.values_per_step // (batch_size * k * d))
@@ -179,36 +180,28 @@ class PortableBlock(Block):
             costs = xp.concat(chunks, axis=1)
         return xp.astype(costs, dtype, copy=False)
 
-    def _compute_expanded_costs(self, points: Array, centers: Array) -> Array:
+    def _compute_expanded_costs(self, prepared_centers: Array, rows: slice) -> Array:
         """‖x‖² − 2 x·c + ‖c‖². A cost that loses too many digits to cancellation is computed directly."""
         xp = self.xp
+        points = self._slice_points(rows) - self._origin
+        centers = prepared_centers - self._origin
         norms = xp.vecdot(points, points)[:, :, None] + xp.vecdot(centers, centers)[:, None, :]
         costs = norms - points @ (2 * centers).mT
         is_cancelled = costs < norms * CANCELLATION_RATIO
         if not xp.any(is_cancelled):
             return costs
-        arrays = (points, centers, costs, is_cancelled)
+        arrays = (prepared_centers, costs, is_cancelled)
         if self.context.is_jax:  # the number of these costs varies, so the host computes them
-            return self.context.asarray(self._recompute_costs(HOST.xp, *map(np.array, arrays)))
-        return self._recompute_costs(xp, *arrays)
+            return self.context.asarray(self._host_block._recompute_costs(rows, *map(np.array, arrays)))
+        return self._recompute_costs(rows, *arrays)
 
-    def _recompute_costs(
-        self, xp: Namespace, points: Array, centers: Array, costs: Array, is_cancelled: Array
-    ) -> Array:
-        data_batch_size, row_count, d = points.shape
-        batch_indices, rows, columns = xp.nonzero(is_cancelled)
-        if data_batch_size > 1:
-            rows = rows + batch_indices * row_count
-        columns = columns + batch_indices * centers.shape[1]
-        points = xp.reshape(points, (-1, d))
-        centers = xp.reshape(centers, (-1, d))
-        direct_costs = [
-            self.metric.compute_costs(
-                xp, xp.take(points, rows[chunk], axis=0) - xp.take(centers, columns[chunk], axis=0)
-            )
-            for chunk in generate_slices(rows.shape[0], self.values_per_step // d)
-        ]
-        return assign_masked(costs, is_cancelled, xp.concat(direct_costs))
+    def _recompute_costs(self, rows: slice, prepared_centers: Array, costs: Array, mask: Array) -> Array:
+        batch_indices, offsets, labels = self.xp.nonzero(mask)
+        first_row = rows.start or 0
+        direct_costs = compute_direct_costs(
+            self, prepared_centers, batch_indices, offsets + first_row, labels
+        )
+        return assign_masked(costs, mask, direct_costs)
 
     def add_rows(
         self, statistics: ClusterStatistics, labels: Array, previous: Array | None
