@@ -9,6 +9,7 @@ from sklearn.cluster import KMeans as ScikitLearnKMeans
 from sklearn.datasets import load_iris
 
 from xkmeans import kmeans
+from xkmeans.core import tuning
 
 from ..reference import METRICS, WATERMELONS, assert_exact, compute_costs, make_blobs, normalize_rows
 
@@ -88,6 +89,27 @@ def test_two_centers_leave_the_local_optimum_at_a_small_distant_cluster():
     for seed in range(3):
         result = kmeans(X, 2, start=local_optimum.centers, random_state=seed)
         assert result.inertia < 0.5 * local_optimum.inertia
+
+
+def list_search_rounds(X, k, **options):
+    steps = []
+    kmeans(X, k, callback=steps.append, random_state=0, **options)
+    return [step.iteration for step in steps if step.phase == "search"]
+
+
+def test_the_search_is_skipped_if_independent_seeds_agree_but_not_if_they_share_a_start():
+    X, points = make_grid(2, 40)
+    assert list_search_rounds(X, 4) == []
+    assert list_search_rounds(X, 4, start=points) == [1]
+
+
+def test_minibatches_under_size_limits_have_twice_the_rows_for_each_cluster():
+    plans = [tuning.plan_minibatches(10**6, 64, 1000, 10**6, has_limits) for has_limits in (False, True)]
+    assert [plan.minibatch_size // 1000 for plan in plans] == [16, 32]
+
+
+def test_a_streamed_minibatch_has_at_most_half_of_its_sample():
+    assert tuning.plan_minibatches(10**7, 64, 1000, 9000, False).minibatch_size <= 4500
 
 
 def test_heavy_duplicates_do_not_hide_the_other_rows():

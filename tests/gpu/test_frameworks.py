@@ -86,3 +86,17 @@ def test_lists_of_arrays_are_stacked_if_their_shapes_are_equal(framework):
     assert kmeans([array[:20], array[20:40]], 2).centers.shape == (2, 2, 6)
     with pytest.raises(ValueError, match=r"X\[0\] has \(20, 6\), and X\[1\] has \(30, 6\)"):
         kmeans([array[:20], array[20:50]], 2)
+
+
+@pytest.mark.slow
+def test_jax_compiles_nothing_for_other_rows_of_the_same_shape(caplog):
+    jax = pytest.importorskip("jax")
+    options = {"backend": "jax", "algorithm": "lloyd", "random_state": 0}
+    # Rounded rows have ties and copies of the seeds, whose number differs from fit to fit.
+    first_rows, other_rows = (make_blobs(330, 3, 5, seed=seed).round() for seed in (0, 1))
+    with jax.log_compiles():
+        kmeans(first_rows, 5, **options)
+        assert "Compiling" in caplog.text
+        caplog.clear()
+        kmeans(other_rows, 5, **options)
+    assert "Compiling" not in caplog.text

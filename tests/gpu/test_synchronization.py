@@ -96,7 +96,7 @@ def run_second_iteration(launches, batch_size, n, k, metric):
     """The reads and the names of the kernels in it."""
     X = make_blobs(batch_size * n, 4, 1, dtype=np.float32).reshape(batch_size, n, 4)
     source = INTERPRETER.make_source(X, metric=metric)
-    assert reads["copy"] > 0  # of the validation, which shows that reads are counted
+    assert reads["__float__"] > 0  # of the validation, which shows that reads are counted
     criterion = ConvergenceCriterion(max_iter=9, tol=1e-4)
     state = initialize_state(source, EXACT_RULE.assign_rows(source, as_device_array(X[:, :k])), 0)
     criterion = criterion.calibrate_tolerance(source, state.clusters.statistics)

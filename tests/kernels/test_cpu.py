@@ -15,7 +15,7 @@ import xkmeans
 from xkmeans import kmeans
 from xkmeans.arrays import HOST, get_bfloat16_dtype
 from xkmeans.kernels.block import BlockConfig
-from xkmeans.kernels.cpu import CpuBlock, packing, predict_small_batch, pruning, quantize
+from xkmeans.kernels.cpu import CpuBlock, dense, packing, predict_small_batch, pruning, quantize
 from xkmeans.kernels.cpu.assigner import CpuAssigner
 from xkmeans.kernels.cpu.simd import target
 from xkmeans.kernels.portable.dense import PortableBlock
@@ -37,6 +37,11 @@ DISTORTIONS = {
     "four columns at the maximum": lambda X: np.where(np.arange(X.shape[1]) < 4, 100 * np.sign(X[:, :1]), X),
     "every coordinate at the maximum": lambda X: np.ones_like(X) * X[:, :1],
 }
+
+
+@pytest.fixture(autouse=True)
+def _try_encodings_on_every_cpu(monkeypatch):
+    monkeypatch.setattr(dense, "_MIN_SINGLE_PASS_WORK_FOR_TRIAL", dense._MIN_WORK_FOR_TRIAL)
 
 
 def make_assigner(X, encoding):
@@ -192,6 +197,31 @@ def test_unvalidated_rows_of_another_scale_than_the_centers_get_exact_labels(dty
     np.testing.assert_array_equal(labels, compute_costs(X, centers).argmin(axis=1))
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+@pytest.mark.parametrize(("dtype", "n", "k"), [*DEFERRED_CASES, (np.float32, 3000, 5)])
+@pytest.mark.parametrize("scale", [1, 1e9])
+def test_costs_that_come_with_the_labels_equal_those_of_a_second_pass(
+    monkeypatch, metric, dtype, n, k, scale
+):
+    monkeypatch.setattr(packing, "SLICE_WORDS", 1)
+    X = make_blobs(n, 50, 5, dtype=dtype).round()  # rounding makes ties, whose labels are decided later
+    X[-1] *= scale
+    centers = make_blobs(2 * k, 50, 5, seed=1).round().reshape(2, k, 50)
+    centers[0, 1] = centers[0, 0] = X[0]
+    block = make_unvalidated_block(X, metric)
+    labels, costs = block.find_nearest_with_costs(centers)
+    np.testing.assert_array_equal(labels, block.find_nearest(centers, is_iterating=False))
+    np.testing.assert_array_equal(costs, block.compute_assigned_costs(centers, labels))
+
+
+def test_scoring_unpacked_rows_gives_their_costs():
+    X = make_blobs(500, 50, 5, dtype=np.float32)
+    centers = make_blobs(5, 50, 5, seed=1)
+    costs = np.zeros((1, len(X)))
+    make_assigner(X, quantize.FLOAT_L2).find_nearest(centers[None], False, costs)
+    np.testing.assert_allclose(costs[0], compute_costs(X, centers).min(axis=1), rtol=1e-12)
+
+
 WEIGHTS = {
     "none": lambda rng, shape: None,
     "integers with zeros": lambda rng, shape: rng.integers(0, 3, shape).astype(float),
@@ -264,7 +294,7 @@ def test_a_change_to_a_callee_in_another_file_invalidates_the_cache(tmp_path):
     shutil.copytree(Path(xkmeans.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     environment = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     assert run_python(PREDICT_ONE_ROW, tmp_path, **environment).stdout == "[0]\n"
-    callee_path = package / "kernels/cpu/distances.py"
+    callee_path = package / "kernels/cpu/row_ops.py"
     source = callee_path.read_text(encoding="utf-8")
     callee_path.write_text(source.replace("abs(difference)", "1 / abs(difference)"), encoding="utf-8")
     assert run_python(PREDICT_ONE_ROW, tmp_path, **environment).stdout == "[1]\n"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
-from ..arrays import Array
+from ..arrays import Array, ArrayContext, fuse_elementwise
 from ..kernels.assignment import Assignment
 from ..kernels.reductions import SCATTER
 from ..kernels.statistics import ClusterStatistics
@@ -36,7 +36,7 @@ class ConvergenceCriterion:
         xp = source.context.xp
         if self.max_shift is None and self.is_gain_small is None:
             # Two reductions, because a GPU library runs a single one in one thread block.
-            return xp.all(xp.all(updated_centers == clusters.centers, axis=2), axis=1)
+            return xp.all(_are_points_equal(source.context, updated_centers, clusters.centers), axis=1)
         steps = source.context.to_accumulator_dtype(updated_centers - clusters.centers)
         shifts = xp.vecdot(steps, steps)
         converged = xp.sum(shifts, axis=1) <= (0.0 if self.max_shift is None else self.max_shift)
@@ -45,6 +45,11 @@ class ConvergenceCriterion:
             gains = xp.vecdot(shifts, clusters.statistics.weights)
             converged = converged | self.is_gain_small(gains)
         return converged
+
+
+@fuse_elementwise
+def _are_points_equal(context: ArrayContext, points: Array, other_points: Array) -> Array:
+    return context.xp.all(points == other_points, axis=2)
 
 
 def _compute_mean_column_variance(source: DataSource, statistics: ClusterStatistics) -> Array:

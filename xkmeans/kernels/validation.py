@@ -23,11 +23,10 @@ class NormRange(NamedTuple):
 
 
 def measure_norm_range(block: "Block") -> NormRange:
-    """Validate the block's rows, with one read from the device."""
+    """Validate the block's rows. This waits for the device."""
     xp = block.xp
     norms = block.squared_norms
-    extremes = [xp.min(norms), xp.min(xp.where(norms > 0, norms, math.inf)), xp.max(norms)]
-    smallest, smallest_positive, largest = to_host(xp.stack(extremes)).tolist()
+    smallest, largest = map(float, (xp.min(norms), xp.max(norms)))
     limits = xp.finfo(block.context.accumulator_dtype)
     upper_limit = float(limits.max) ** _EXPONENT_FRACTION
     lower_limit = float(limits.smallest_normal) ** _EXPONENT_FRACTION
@@ -35,6 +34,7 @@ def measure_norm_range(block: "Block") -> NormRange:
         raise ValueError(_describe_invalid_value(block, upper_limit))
     if largest < lower_limit and xp.any((block.data.data if block.is_sparse else block.data) != 0):
         raise ValueError(f"X has only values below {lower_limit**0.5:.0e}, too small to square. Rescale it.")
+    smallest_positive = smallest or float(xp.min(xp.where(norms > 0, norms, math.inf)))
     return NormRange(min(smallest_positive, largest), largest, smallest == 0)
 
 

@@ -343,7 +343,7 @@ def as_centers(
     # Host centers are validated on the host, which avoids a read from the device.
     check_context = HOST if matrix.output_context is HOST else context
     xp = check_context.xp
-    centers = check_context.to_accumulator_dtype(move_array(values, check_context))
+    centers = move_array(values, check_context)
     user_shape = tuple(centers.shape if matrix.batched else centers.shape[1:])
     if centers.shape[2] != dimension:
         raise ValueError(f"{name} has shape {user_shape}, but X has {dimension} columns.")

@@ -32,8 +32,10 @@ _MIN_FLOAT32_NORM = 1e-9
 _MAX_FLOAT32_NORM = 1e15
 # The encodings are tried on a few rows when that is a small part of the first assignment.
 _TRIAL_ROWS = 256
-_MIN_ROWS_FOR_TRIAL = _TRIAL_ROWS * (16 if HAS_NATIVE_INT8_DOT else 128)  # otherwise int8 gains little
+_MIN_ROWS_FOR_TRIAL = 16 * _TRIAL_ROWS
 _MIN_WORK_FOR_TRIAL = 2**26  # B·n·k·d
+# For a block that is labeled once. Without dot-product instructions, int8 is only a little faster than int16.
+_MIN_SINGLE_PASS_WORK_FOR_TRIAL = _MIN_WORK_FOR_TRIAL if HAS_NATIVE_INT8_DOT else 2**32
 _MAX_UNQUANTIZED_CENTERS = 32  # up to this k, one pass in float32 takes less time than quantizing the rows
 # Below these widths, the header and the conversion to float take longer than an integer encoding saves.
 _MIN_INT16_COLUMNS = 12
@@ -188,7 +190,8 @@ class CpuBlock(CompiledBlock):
         n = self.shape[1]
         if prepared_centers.shape[1] <= _MAX_UNQUANTIZED_CENTERS and not self.config.cache_budget_bytes:
             return self._list_encodings(include_int8=False)[-1]
-        if n < _MIN_ROWS_FOR_TRIAL or n * prepared_centers.size < _MIN_WORK_FOR_TRIAL:
+        min_work = _MIN_WORK_FOR_TRIAL if self.config.cache_budget_bytes else _MIN_SINGLE_PASS_WORK_FOR_TRIAL
+        if n < _MIN_ROWS_FOR_TRIAL or n * prepared_centers.size < min_work:
             return self._list_encodings(include_int8=False)[0]
         *integer_encodings, float_encoding = self._list_encodings(include_int8=True)
         indices = np.linspace(0, n - 1, _TRIAL_ROWS, dtype=np.int64)
