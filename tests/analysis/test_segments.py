@@ -129,7 +129,9 @@ def test_small_cluster_of_large_data_is_described_from_a_bounded_sample():
 
 
 def test_cluster_of_outliers_is_reported():
-    points = np.vstack([np.random.default_rng(0).normal(size=(200, 2)), [[500, 500], [501, 500]]])
+    # The other rows divide along the diagonal, so one of their segments is high in both columns.
+    points = np.random.default_rng(0).normal(size=(200, 2)) + np.linspace(-2, 2, 200)[:, None]
+    points = np.vstack([points, [[500, 500], [501, 500]]])
     summary = describe_segments(points, kmeans(points, 3, **OPTIONS))
     assert summary.outlier_clusters == [2]
     assert summary.notes == [

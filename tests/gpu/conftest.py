@@ -50,4 +50,4 @@ def bounds_at_any_size(cuda, monkeypatch):
     assigner = import_module("xkmeans.kernels.cuda.assigner")
     for name in ("MIN_BOUNDED_K", "MIN_BOUNDED_ROWS_PER_CLUSTER"):
         monkeypatch.setattr(assigner, name, 0)
-    monkeypatch.setattr(assigner, "FULL_SCANS", 1)
+    monkeypatch.setattr(assigner, "MIN_FULL_SCANS", 1)

@@ -179,8 +179,7 @@ class Poller:
         if self.runs_ahead and self.previous_plan is None and self.max_iter and not self.callbacks.stopped:
             plan = Plan(min(self._get_next_interval(), self.max_iter))  # empty clusters would only freeze it
         else:
-            fields = (state.n_iter, state.converged, state.exhausted, state.clusters.empty_counts)
-            self.status = LloydStatus(*map(to_host, fields))  # only the first copy waits for the device
+            self.status = self._read_status(state)
             if self.previous_plan is not None and self.previous_plan.iteration_count:
                 self.callbacks.report_step("lloyd", self.iteration, state.clusters.centers)
             plan = self._make_plan(self.status, state.clusters.centers.shape[1])
@@ -190,6 +189,15 @@ class Poller:
         self.fill_count = 0 if plan.fill_mask is None else self.fill_count + 1
         self.iteration += plan.iteration_count
         return plan
+
+    def _read_status(self, state: LloydState) -> LloydStatus:
+        xp = self.context.xp
+        fields = [state.n_iter, state.converged, state.exhausted, state.clusters.empty_counts]
+        if self.context.on_cpu:
+            return LloydStatus(*map(to_host, fields))
+        packed = xp.stack([xp.astype(field, state.n_iter.dtype, copy=False) for field in fields])
+        n_iter, converged, exhausted, empty_counts = to_host(packed)
+        return LloydStatus(n_iter, converged > 0, exhausted > 0, empty_counts)
 
     def _make_plan(self, status: LloydStatus, k: int) -> Plan:
         running = ~status.converged & (status.n_iter < (0 if self.callbacks.stopped else self.max_iter))

@@ -20,7 +20,10 @@ from .tiles import MAX_WARPS, select_row_tile
 
 MIN_BOUNDED_K = 2048  # at half of it, a bounded pass executes as many instructions as a full scan
 MIN_BOUNDED_ROWS_PER_CLUSTER = 32  # with fewer, a tile spans too many clusters to prune
-FULL_SCANS = 2  # the first updates move the centers too far for bounds
+MIN_FULL_SCANS = 2  # the first updates move the centers too far for bounds
+# At `MIN_BOUNDED_K`, an earlier bounded pass executes more instructions than a full scan. More centers
+# prune sooner.
+_FULL_SCANS_AT_MIN_K = 6
 
 ROW_STATE_BYTES = 13  # per row: a `RowState`, and an entry of `RowLists`
 _MARGINS_PER_STEP = 1024
@@ -49,6 +52,7 @@ class CudaAssigner:
             and rows.row_count >= MIN_BOUNDED_ROWS_PER_CLUSTER * k
             and self.tile_count * (self.centers.padded_k + 4) <= bounds_budget_bytes
         )
+        self.full_scan_count = max(_FULL_SCANS_AT_MIN_K * MIN_BOUNDED_K // k, MIN_FULL_SCANS)
         labels = xp.empty((batch_size, rows.row_count), dtype=xp.int32)
         self.state = RowState(
             labels, xp.empty_like(labels, dtype=xp.float32), xp.empty_like(labels, dtype=xp.uint8)
@@ -83,7 +87,7 @@ class CudaAssigner:
 
     def find_nearest(self, prepared_centers: Array, is_iterating: bool) -> Array:
         """Exact labels (B, row_count), valid until the next call."""
-        if is_iterating and not self.is_steady and self.scan_count >= FULL_SCANS:
+        if is_iterating and not self.is_steady and self.scan_count >= self.full_scan_count:
             self._start_bounds()
         self.counters.fill(0)
         pack_centers(prepared_centers, self.rows.normalization, self.centers, self.history)

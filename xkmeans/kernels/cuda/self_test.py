@@ -12,6 +12,7 @@ from ..assignment import Accumulators, AssignedBlock, Assignment
 from ..block import Block, BlockConfig
 from ..center_groups import CenterGroups
 from ..replay import ReplayedStep
+from .assigner import MIN_FULL_SCANS
 from .dense import CudaBlock
 
 # (n, d, k). On a GPU: more tiles than it runs at once, so that races can show.
@@ -50,8 +51,9 @@ def run_self_test(context: ArrayContext) -> str | None:
     for _ in range(2 if context is HOST else _DIRECT_PASSES):
         state = step(state)
         _check_state(block, state)
-        if block.assigner is not None:
-            block.assigner.uses_bounds = True  # although there are too few centers to gain from them
+        if block.assigner is not None:  # use bounds, although there are too few centers to gain from them
+            block.assigner.uses_bounds = True
+            block.assigner.full_scan_count = MIN_FULL_SCANS
     _check_routing(block, state)
     if context is HOST:
         return "the interpreter has none"
