@@ -39,6 +39,14 @@ def assign_masked(array: Array, mask: Array, values: Array) -> Array:
     return array.at[mask].set(values)
 
 
+def assign_in_rows(context: ArrayContext, array: Array, columns: Array, value: float) -> Array:
+    """`array` (n, m) with `value` in column `columns[i]` of each row i, possibly in place."""
+    if context is HOST or context.is_cupy:  # the standard has no assignment by index
+        array[context.arange(len(columns)), columns] = value
+        return array
+    return context.xp.where(columns[:, None] == context.arange(array.shape[1]), value, array)
+
+
 def find_top_indices(context: ArrayContext, values: Array, count: int) -> Array:
     """Indices of the `count` largest of each row of `values` (B, n), largest first, ties in index order."""
     xp = context.xp

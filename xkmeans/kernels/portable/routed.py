@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ...arrays import Array, assign_masked, generate_slices, take_rows, to_host
+from ...arrays import Array, assign_in_rows, assign_masked, generate_slices, take_rows, to_host
 from ..center_groups import CenterGroups
 from ..label_sort import narrow_labels, sort_by_label
 from ..ties import argmin_with_tolerance, resolve_near_ties
@@ -59,19 +59,17 @@ class RoutedAssigner:
         block = self.block
         xp = self.xp
         means = self.groups.means
-        group_indices = block.context.arange(means.shape[1])
         chunks = []
         for part in generate_slices(
             rows.stop - rows.start, block.values_per_step // (_PROBE_COST_COPIES * sum(means.shape[1:]))
         ):
             chunk = slice(rows.start + part.start, rows.start + part.stop)
             costs = block.compute_costs(means, chunk, block.context.accumulator_dtype)[0, ...]
-            is_excluded = self.is_empty
+            costs = xp.where(self.is_empty, math.inf, costs)
             probes = []
             for _ in range(self.probe_count):
-                costs = xp.where(is_excluded, math.inf, costs)
                 probes.append(xp.argmin(costs, axis=1))
-                is_excluded = probes[-1][:, None] == group_indices
+                costs = assign_in_rows(block.context, costs, probes[-1], math.inf)
             chunks.append(xp.stack(probes))
         return narrow_labels(block.context, xp.concat(chunks, axis=1), means.shape[1])
 
