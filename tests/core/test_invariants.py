@@ -150,6 +150,7 @@ def test_clusters_are_numbered_heaviest_first(backend_case):
 
 @pytest.mark.parametrize("kernels", ["portable", "cpu"])
 @pytest.mark.parametrize(("dtype", "d"), [(np.float32, 2), (np.uint8, 48)])
+@pytest.mark.slow
 def test_memory_does_not_grow_as_rows_times_clusters(kernels, dtype, d):
     def measure_peak_bytes(n):
         X = np.random.default_rng(0).uniform(0, 255, (n, d)).astype(dtype)

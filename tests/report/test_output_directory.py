@@ -56,6 +56,7 @@ def create_previous_run(path, files):
 
 @pytest.mark.skipif(os.name != "posix", reason="forks")
 @pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.slow
 @pytest.mark.parametrize("has_links", [True, False])
 @settings(max_examples=1)  # each example forks once for every write
 @example({"labels.csv"}, {"labels.xlsx"})
