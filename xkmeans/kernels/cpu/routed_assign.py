@@ -235,12 +235,13 @@ def _score_bucket(query: RoutedQuery, workspace: RoutedWorkspace, group: int, la
     panels = _get_group_panels(centers, group)
     for start in range(0, size, TILE_ROWS):
         tile = get_row_pointers(workspace.packed_rows, word_count, offset_pointer(rows, start))
-        next_tile = get_row_pointers(
-            workspace.packed_rows, word_count, offset_pointer(rows, start + TILE_ROWS)
-        )
-        prefetch = TilePrefetch(word_count >= 64, next_tile)
         row_best, row_second = find_two_best_keys(
-            query.normalization.encoding, tile, word_count, panels, centers.slot_bits, prefetch
+            query.normalization.encoding,
+            tile,
+            word_count,
+            panels,
+            centers.slot_bits,
+            TilePrefetch(False, tile),
         )
         store_vector(best_keys, start, row_best)
         store_vector(second_keys, start, row_second)
