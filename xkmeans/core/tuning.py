@@ -165,7 +165,7 @@ def get_search_chunk_size(values_per_problem: int) -> int:
 def get_population_size(n: int, k: int, d: int) -> int:
     """More solutions for smaller jobs, on which an iteration takes little more than its fixed cost."""
     work = n * max(1, d / 64, k / 16)
-    return max(int(min(128 / math.sqrt(work), 8 * k)), 1)
+    return max(int(min(125 / math.sqrt(work), 8 * k)), 1)
 
 
 def get_max_no_improvement(population_size: int) -> int:
