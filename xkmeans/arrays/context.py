@@ -78,8 +78,9 @@ def get_array_context(array: Array) -> ArrayContext:
         )
     xp = compat.array_namespace(array)
     if compat.is_jax_namespace(xp):
+        # Not cached, because the available dtypes depend on `jax.enable_x64`.
         jax_namespace = import_module(".jax_namespace", __package__).xp
-        return _inspect_device(jax_namespace, compat.device(array))  # its types depend on `jax.enable_x64`
+        return _inspect_device(jax_namespace, compat.device(array))
     if compat.is_torch_namespace(xp):
         return _inspect_torch_device(xp, compat.device(array))
     return _inspect_device(xp, compat.device(array))
@@ -91,4 +92,5 @@ def _inspect_device(xp: Namespace, device: Device) -> ArrayContext:
     return ArrayContext(xp, device, accumulator_dtype, info.default_dtypes(device=device)["indexing"])
 
 
-_inspect_torch_device = cache(_inspect_device)  # it allocates a tensor of each type
+# Cached, because listing the dtypes of a PyTorch device allocates a tensor of each.
+_inspect_torch_device = cache(_inspect_device)

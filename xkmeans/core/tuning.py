@@ -74,7 +74,7 @@ def plan_minibatches(n: int, d: int, k: int, sample_limit: int, has_size_limits:
     # Five epochs. Cheap steps get a higher minimum, since they add little to the time of the fit.
     min_step_count = MIN_MINIBATCHES if k * d > 2**17 else 40
     step_count = min(max(5 * n // size, min_step_count), MAX_MINIBATCHES)
-    # Fewer wide rows amortize the fixed cost.
+    # Wide rows take longer each, so a smaller mini-batch amortizes the fixed cost of a step.
     size = min(size, max(cluster_rows, 2**20 // d, n // 64))
     return MinibatchPlan(sample_count, size, step_count)
 

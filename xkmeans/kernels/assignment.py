@@ -54,7 +54,10 @@ class AssignedBlock:
         return self.block.metric.prepare_points(self.block.context, self.centers)
 
     def get_labels(self, is_iterating: bool = False, needs_costs: bool = False) -> Array:
-        """The label (B, n) of each row. `is_iterating` says that similar centers will follow."""
+        """The label (B, n) of each row. `is_iterating` says that similar centers will follow.
+
+        With `needs_costs`, an exact search also computes the costs, which `costs` then returns.
+        """
         if self._labels is None:
             labels = self.assignment.labels
             if labels is None:

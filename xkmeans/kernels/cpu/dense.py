@@ -41,7 +41,7 @@ _MAX_UNQUANTIZED_CENTERS = 32  # up to this k, one pass in float32 takes less ti
 _MIN_INT16_COLUMNS = 12
 _MIN_INT8_COLUMNS = 48
 _MAX_INTEGER_COLUMNS = 2**16 - 1  # more could overflow a 32-bit dot product
-_VALUES_PER_COPY = 2**17
+_VALUES_PER_COPY = 2**17  # in one task of `take_raw_rows`
 # The medians' column buffers hold this many values per thread or, if more, this fraction of the block in all.
 _MIN_MEDIAN_BUFFER_VALUES = 2**20
 _MEDIAN_BUFFER_FRACTION = 1 / 4
@@ -103,15 +103,16 @@ class CpuBlock(CompiledBlock):
         return self._fill_costs(costs, self.row_scales, prepared_centers, labels, self.metric.squared)
 
     def take_raw_rows(self, indices: np.ndarray) -> np.ndarray:
-        """Copying a mini-batch on one thread would take a tenth of its step."""
+        """Copy the rows on several threads, since one would take a tenth of a mini-batch step."""
         if self.shape[0] > 1 or len(indices) > 1 or not self.data.flags.c_contiguous:
             return super().take_raw_rows(indices)
         rows = np.empty((*indices.shape, self.shape[2]), self.data.dtype)
         tasks = iter(list(generate_slices(indices.shape[1], _VALUES_PER_COPY // self.shape[2])))
 
         def copy_tasks(_: np.ndarray) -> None:
+            # The indices are in range. With the default mode, NumPy would write to a temporary array first.
             for task in tasks:
-                self.data.take(indices[0, task], axis=1, out=rows[:, task], mode="clip")  # "raise" buffers
+                self.data.take(indices[0, task], axis=1, out=rows[:, task], mode="clip")
 
         self.run_worker(copy_tasks, cycles=rows.size)
         return rows
